@@ -1,0 +1,114 @@
+"""WebGPU plugin providers: Fuselage, and Microsoft's (the peer) with two settings."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import ClassVar
+
+import onnxruntime as ort
+
+from bench.contenders import Loaded, Run
+from bench.tensors import Tensors
+from bench.workload import MODEL_FILE
+
+EP_NAME = "WebGpuExecutionProvider"
+ERRORS_ONLY = 3
+
+
+def _first_device() -> ort.OrtEpDevice:
+    for device in ort.get_ep_devices():
+        if device.ep_name == EP_NAME:
+            return device
+    raise RuntimeError("the provider found no device")
+
+
+def _session(
+    model_folder: Path, provider_options: dict[str, str], allow_cpu_nodes: bool
+) -> ort.InferenceSession:
+    options = ort.SessionOptions()
+    if not allow_cpu_nodes:
+        options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+    options.add_provider_for_devices([_first_device()], provider_options)
+    # By default Python moves the whole session to the CPU when a provider fails.
+    session = ort.InferenceSession(model_folder / MODEL_FILE, options, enable_fallback=False)
+    if EP_NAME not in session.get_providers():
+        raise RuntimeError(f"the session does not use {EP_NAME}")
+    return session
+
+
+def _plain_run(session: ort.InferenceSession, inputs: Tensors) -> Run:
+    names = [output.name for output in session.get_outputs()]
+    return lambda: dict(zip(names, session.run(names, inputs), strict=True))
+
+
+def _captured_run(session: ort.InferenceSession, inputs: Tensors) -> Run:
+    """Graph capture needs fixed device tensors, so each run uploads and reads back by hand."""
+    binding = session.io_binding()
+    uploads = []
+    for name, value in inputs.items():
+        tensor = session.create_ortvalue_from_shape_and_type(value.shape, value.dtype, "webgpu")
+        binding.bind_ortvalue_input(name, tensor)
+        uploads.append((tensor, value))
+    names = [output.name for output in session.get_outputs()]
+    for output in session.get_outputs():
+        dtype = {"tensor(float)": "float32", "tensor(float16)": "float16"}[output.type]
+        tensor = session.create_ortvalue_from_shape_and_type(output.shape, dtype, "webgpu")
+        binding.bind_ortvalue_output(output.name, tensor)
+
+    def run() -> Tensors:
+        for tensor, value in uploads:
+            tensor.update_inplace(value)
+        session.run_with_iobinding(binding)
+        return dict(zip(names, binding.copy_outputs_to_cpu(), strict=True))
+
+    return run
+
+
+@dataclass(frozen=True)
+class Fuselage:
+    library: Path
+    options: dict[str, str] = field(default_factory=dict)
+    keeps_process: ClassVar[bool] = False
+
+    def open(self) -> str:
+        ort.register_execution_provider_library("webgpu", str(self.library))
+        device = _first_device()
+        metadata = {**device.device.metadata, **device.ep_metadata}
+        return str(metadata.get("name") or metadata.get("Description", ""))
+
+    def load(self, model_folder: Path, inputs: Tensors) -> Loaded:
+        session = _session(model_folder, self.options, allow_cpu_nodes=False)
+        return Loaded(_plain_run(session, inputs))
+
+
+@dataclass(frozen=True)
+class Peer:
+    library: Path
+    keeps_process: ClassVar[bool] = False
+
+    def open(self) -> str:
+        # Containers often hide the GPU from ONNX Runtime's own discovery, and the peer then offers
+        # no device without this. It picks its adapter independently either way.
+        os.environ["ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER"] = "1"
+        ort.set_default_logger_severity(ERRORS_ONLY)
+        ort.register_execution_provider_library("webgpu", str(self.library))
+        return ""
+
+    def load(self, model_folder: Path, inputs: Tensors) -> Loaded:
+        return Loaded(_plain_run(_session(model_folder, {}, allow_cpu_nodes=True), inputs))
+
+
+class PeerBest(Peer):
+    def load(self, model_folder: Path, inputs: Tensors) -> Loaded:
+        unchecked = {"validationMode": "disabled"}
+        try:
+            captured = unchecked | {"enableGraphCapture": "1"}
+            session = _session(model_folder, captured, allow_cpu_nodes=True)
+        except Exception as error:
+            if "graph capture" not in str(error).lower():
+                raise
+            session = _session(model_folder, unchecked | {"enableInt64": "1"}, allow_cpu_nodes=True)
+            return Loaded(
+                _plain_run(session, inputs), "no graph capture: it leaves nodes on the CPU"
+            )
+        return Loaded(_captured_run(session, inputs))

@@ -1,0 +1,61 @@
+"""Finds the contenders that this machine can run."""
+
+import importlib.util
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+from bench.contenders import Contender
+from bench.contenders.cuda_graph import CudaGraph
+from bench.contenders.webgpu import Fuselage, Peer, PeerBest
+
+CONTENDERS = ("ours", "peer", "peer-best", "torch")
+MODULE = "onnxruntime_ep_webgpu"
+
+
+class UnavailableError(Exception):
+    pass
+
+
+def find_contender(
+    name: str, library: Path | None, options: dict[str, str], peer: Path | None
+) -> Contender:
+    if name == "ours":
+        return Fuselage(_our_library(library), options)
+    if name == "torch":
+        if importlib.util.find_spec("torch") is None or not nvidia_gpu_name():
+            raise UnavailableError("it needs PyTorch and an NVIDIA GPU")
+        return CudaGraph()
+    if peer is None:
+        raise UnavailableError(
+            "run `pip install --target DIR onnxruntime-ep-webgpu` and pass --peer DIR"
+        )
+    peer_library = _library_in(peer / MODULE)
+    return Peer(peer_library) if name == "peer" else PeerBest(peer_library)
+
+
+def nvidia_gpu_name() -> str:
+    if shutil.which("nvidia-smi") is None:
+        return ""
+    query = ["nvidia-smi", "--id=0", "--query-gpu=name", "--format=csv,noheader"]
+    result = subprocess.run(query, capture_output=True, text=True, check=False)
+    return result.stdout.strip() if result.returncode == 0 else ""
+
+
+def _our_library(given: Path | None) -> Path:
+    path = given or os.environ.get("FUSELAGE_LIBRARY")
+    if path:
+        if not Path(path).is_file():
+            raise UnavailableError(f"{path} does not exist")
+        return Path(path).resolve()
+    package = importlib.util.find_spec(MODULE)
+    if package is None or package.origin is None:
+        raise UnavailableError("install the package or pass --library")
+    return _library_in(Path(package.origin).parent)
+
+
+def _library_in(folder: Path) -> Path:
+    for path in folder.glob("*onnxruntime_providers_webgpu.*"):
+        return path.resolve()
+    raise UnavailableError(f"{folder} holds no provider library")

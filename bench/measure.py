@@ -1,0 +1,63 @@
+"""Times one model on one contender and checks what it returns."""
+
+import statistics
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench.contenders import Contender, Run
+from bench.tensors import Tensors, load_tensors, relative_l2
+from bench.workload import EXPECTED_FILE, INPUTS_FILE
+
+MINIMUM_RUNS = 3
+WARM_UP_SHARE = 0.3  # Of the measuring time; lets the GPU raise its clocks.
+
+
+@dataclass(frozen=True)
+class Measurement:
+    median_ms: float
+    runs: int
+    startup_ms: float | None  # Session creation and the first run, in a new process.
+    error: float  # The worst relative L2 error among the outputs of the first and last runs.
+    device: str
+    note: str
+
+
+@dataclass(frozen=True)
+class Failure:
+    failure: str
+
+
+Outcome = Measurement | Failure
+
+
+def measure(contender: Contender, device: str, model: Path, case: Path, seconds: float) -> Outcome:
+    inputs = load_tensors(case / INPUTS_FILE)
+    started = time.perf_counter()
+    loaded = contender.load(model, inputs)
+    first = loaded.run()
+    startup = time.perf_counter() - started
+
+    _time_runs(loaded.run, seconds * WARM_UP_SHARE)
+    durations, last = _time_runs(loaded.run, seconds)
+    expected = load_tensors(case / EXPECTED_FILE)
+    return Measurement(
+        median_ms=1000 * statistics.median(durations),
+        runs=len(durations),
+        startup_ms=None if contender.keeps_process else 1000 * startup,
+        error=max(relative_l2(run[n], expected[n]) for run in (first, last) for n in expected),
+        device=device,
+        note=loaded.note,
+    )
+
+
+def _time_runs(run: Run, seconds: float) -> tuple[list[float], Tensors]:
+    durations = []
+    deadline = time.perf_counter() + seconds
+    while True:
+        started = time.perf_counter()
+        outputs = run()
+        finished = time.perf_counter()
+        durations.append(finished - started)
+        if finished >= deadline and len(durations) >= MINIMUM_RUNS:
+            return durations, outputs

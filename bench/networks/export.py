@@ -1,0 +1,52 @@
+"""Writes a network as PyTorch's default exporter does."""
+
+import logging
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+import onnxscript.optimizer  # noqa: F401 (the exporter would load it late, once in each builder)
+import torch
+
+from bench.networks import encoders, matmul_chain, unet, vision
+from bench.tensors import Tensors
+from bench.workload import MODEL_FILE, TORCH_FILE
+
+OPSET = 20
+
+CONSTRUCTORS: dict[str, Callable[[], torch.nn.Module]] = {
+    "resnet50": vision.resnet50,
+    "mobilenetv3": vision.mobilenet_v3,
+    "vit": vision.vit_b16,
+    "convnext": vision.convnext_tiny,
+    "swin": vision.swin_tiny,
+    "minilm": encoders.minilm,
+    "bert": encoders.bert,
+    "bert-sdpa": encoders.bert_sdpa,
+    "whisper": encoders.whisper_small,
+    "unet": unet.UNet,
+    "matmul": matmul_chain.MatMulChain,
+    "matmul-reassociated": matmul_chain.ReassociatedChain,
+}
+
+
+def construct(name: str) -> torch.nn.Module:
+    """Return the same f32 network in every process, with weights that are exact in f16."""
+    torch.manual_seed(0)
+    return CONSTRUCTORS[name]().eval().requires_grad_(False).half().float()
+
+
+def export(name: str, inputs: Tensors, half: bool, folder: Path) -> None:
+    warnings.simplefilter("ignore")
+    logging.disable(logging.WARNING)
+    network = construct(name).half() if half else construct(name)
+    torch.save(network, folder / TORCH_FILE)
+    torch.onnx.export(
+        network,
+        tuple(torch.from_numpy(value) for value in inputs.values()),
+        folder / MODEL_FILE,
+        input_names=list(inputs),
+        output_names=["output"],
+        opset_version=OPSET,
+        verbose=False,
+    )

@@ -1,0 +1,108 @@
+"""The results, as a table and as JSON."""
+
+import json
+import math
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+
+from bench.measure import Failure, Measurement, Outcome
+from bench.workload import Workload
+
+NAME_WIDTH = 20
+CELL_WIDTH = 25
+MESSAGE_LIMIT = 600
+
+
+@dataclass(frozen=True)
+class Row:
+    workload: Workload
+    outcomes: dict[str, Outcome]
+
+    def is_correct(self, contender: str) -> bool:
+        outcome = self.outcomes.get(contender)
+        return isinstance(outcome, Measurement) and outcome.error < self.workload.tolerance
+
+    def speedup_over(self, *rivals: str) -> float | None:
+        """Compare with the fastest of `rivals`. A wrong result of ours earns no ratio."""
+        ours = self.outcomes.get("ours")
+        outcomes = [self.outcomes.get(rival) for rival in rivals]
+        times = [outcome.median_ms for outcome in outcomes if isinstance(outcome, Measurement)]
+        if not (times and isinstance(ours, Measurement) and self.is_correct("ours")):
+            return None
+        return min(times) / ours.median_ms
+
+    @property
+    def speedup(self) -> float | None:
+        return self.speedup_over("peer", "peer-best")
+
+
+def format_header(contenders: list[str]) -> str:
+    names = "".join(name.rjust(CELL_WIDTH) for name in contenders)
+    units = f"{'ms':>10}{'error':>8}{'start':>7}" * len(contenders)
+    ratios = f"{'vs peer':>10}{'target':>8}{'vs torch':>14}"
+    return f"{'':{NAME_WIDTH}}{names}\n{'workload':{NAME_WIDTH}}{units}{ratios}"
+
+
+def format_row(row: Row, contenders: list[str]) -> str:
+    cells = "".join(_cell(row, contender).rjust(CELL_WIDTH) for contender in contenders)
+    target, verdict = row.workload.target, ""
+    if row.speedup is not None and target is not None:
+        verdict = "met" if row.speedup >= target else "short"
+    return (
+        f"{row.workload.name:{NAME_WIDTH}}{cells}{_ratio(row.speedup):>10}{_ratio(target):>8}"
+        f" {verdict:5}{_ratio(row.speedup_over('torch')):>8}"
+    )
+
+
+def format_footer(rows: list[Row], device: str) -> str:
+    lines = [
+        f"\nDevice: {device}",
+        "ms: median per run, host input to host output. start: seconds for session creation and",
+        "the first run. error: relative L2 against the CPU provider; ! is beyond the tolerance.",
+    ]
+    speedups = [row.speedup for row in rows if row.speedup is not None]
+    if speedups:
+        mean = math.prod(speedups) ** (1 / len(speedups))
+        lines.append(f"Geometric mean over {len(speedups)} rows: {mean:.2f}x the peer's best")
+    return "\n".join([*lines, *_notes(rows)])
+
+
+def format_json(rows: list[Row], device: str) -> str:
+    def cell(row: Row, contender: str) -> dict[str, object]:
+        fields = asdict(row.outcomes[contender]) | {"correct": row.is_correct(contender)}
+        return {key: None if value == math.inf else value for key, value in fields.items()}
+
+    entries = [
+        {
+            "workload": row.workload.name,
+            "tolerance": row.workload.tolerance,
+            "target": row.workload.target,
+            "speedup": row.speedup,
+            "contenders": {contender: cell(row, contender) for contender in row.outcomes},
+        }
+        for row in rows
+    ]
+    return json.dumps({"device": device, "rows": entries}, indent=2)
+
+
+def _cell(row: Row, contender: str) -> str:
+    outcome = row.outcomes.get(contender)
+    if outcome is None:
+        return "-"
+    if isinstance(outcome, Failure):
+        return "failed"
+    error = f"{outcome.error:.0e}{' ' if row.is_correct(contender) else '!'}"
+    startup = "-" if outcome.startup_ms is None else f"{outcome.startup_ms / 1000:.2f}"
+    return f"{outcome.median_ms:.2f}{error:>8}{startup:>7}"
+
+
+def _ratio(value: float | None) -> str:
+    return "-" if value is None else f"{value:.2f}x"
+
+
+def _notes(rows: list[Row]) -> Iterator[str]:
+    for row in rows:
+        for contender, outcome in row.outcomes.items():
+            text = outcome.failure if isinstance(outcome, Failure) else outcome.note
+            if text:
+                yield f"{row.workload.name}, {contender}: {' '.join(text.split())[:MESSAGE_LIMIT]}"

@@ -1,0 +1,19 @@
+"""What a row of the benchmark is."""
+
+from dataclasses import dataclass
+
+from bench.artifacts import Artifact
+
+MODEL_FILE = "model.onnx"
+TORCH_FILE = "module.pt"
+INPUTS_FILE = "inputs.npz"
+EXPECTED_FILE = "expected.npz"
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    model: Artifact  # Holds MODEL_FILE, and TORCH_FILE if PyTorch can run the same network.
+    case: Artifact  # Holds INPUTS_FILE and EXPECTED_FILE.
+    tolerance: float  # Bound on each output's relative L2 error.
+    target: float | None = None  # Wanted speed-up over the peer's best.
