@@ -12,7 +12,8 @@ from bench.tensors import Tensors
 from bench.workload import MODEL_FILE
 
 EP_NAME = "WebGpuExecutionProvider"
-ERRORS_ONLY = 3
+FATAL_ONLY = 4
+CAPTURE = {"enableGraphCapture": "1"}
 
 
 def _first_device() -> ort.OrtEpDevice:
@@ -22,15 +23,15 @@ def _first_device() -> ort.OrtEpDevice:
     raise RuntimeError("the provider found no device")
 
 
-def _session(
-    model_folder: Path, provider_options: dict[str, str], allow_cpu_nodes: bool
+def create_session(
+    model: Path, provider_options: dict[str, str], allow_cpu_nodes: bool
 ) -> ort.InferenceSession:
     options = ort.SessionOptions()
     if not allow_cpu_nodes:
         options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
     options.add_provider_for_devices([_first_device()], provider_options)
     # By default Python moves the whole session to the CPU when a provider fails.
-    session = ort.InferenceSession(model_folder / MODEL_FILE, options, enable_fallback=False)
+    session = ort.InferenceSession(model, options, enable_fallback=False)
     if EP_NAME not in session.get_providers():
         raise RuntimeError(f"the session does not use {EP_NAME}")
     return session
@@ -73,11 +74,13 @@ class Fuselage:
     def open(self) -> str:
         ort.register_execution_provider_library("webgpu", str(self.library))
         device = _first_device()
+        if device.ep_vendor == "Microsoft":  # Both packages have the same module name.
+            raise RuntimeError(f"{self.library} is the peer's library; pass ours with --library")
         metadata = {**device.device.metadata, **device.ep_metadata}
         return str(metadata.get("name") or metadata.get("Description", ""))
 
     def load(self, model_folder: Path, inputs: Tensors) -> Loaded:
-        session = _session(model_folder, self.options, allow_cpu_nodes=False)
+        session = create_session(model_folder / MODEL_FILE, self.options, allow_cpu_nodes=False)
         return Loaded(_plain_run(session, inputs))
 
 
@@ -90,25 +93,26 @@ class Peer:
         # Containers often hide the GPU from ONNX Runtime's own discovery, and the peer then offers
         # no device without this. It picks its adapter independently either way.
         os.environ["ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER"] = "1"
-        ort.set_default_logger_severity(ERRORS_ONLY)
+        ort.set_default_logger_severity(FATAL_ONLY)
         ort.register_execution_provider_library("webgpu", str(self.library))
         return ""
 
     def load(self, model_folder: Path, inputs: Tensors) -> Loaded:
-        return Loaded(_plain_run(_session(model_folder, {}, allow_cpu_nodes=True), inputs))
+        session = create_session(model_folder / MODEL_FILE, {}, allow_cpu_nodes=True)
+        return Loaded(_plain_run(session, inputs))
 
 
 class PeerBest(Peer):
     def load(self, model_folder: Path, inputs: Tensors) -> Loaded:
-        unchecked = {"validationMode": "disabled"}
+        model = model_folder / MODEL_FILE
+        tuned = {"validationMode": "disabled", "enableInt64": "1"}
         try:
-            captured = unchecked | {"enableGraphCapture": "1"}
-            session = _session(model_folder, captured, allow_cpu_nodes=True)
+            session = create_session(model, tuned | CAPTURE, allow_cpu_nodes=True)
         except Exception as error:
             if "graph capture" not in str(error).lower():
                 raise
-            session = _session(model_folder, unchecked | {"enableInt64": "1"}, allow_cpu_nodes=True)
+            session = create_session(model, tuned, allow_cpu_nodes=True)
             return Loaded(
-                _plain_run(session, inputs), "no graph capture: it leaves nodes on the CPU"
+                _plain_run(session, inputs), "no graph capture: some nodes run on the CPU"
             )
         return Loaded(_captured_run(session, inputs))
