@@ -1,0 +1,128 @@
+#!/usr/bin/env python3
+"""Build, check and try Fuselage. What is missing is installed into .venv and build."""
+
+import argparse
+import os
+import shlex
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+if sys.version_info < (3, 11):
+    sys.exit("tools/dev.py needs Python 3.11 or newer")
+
+import lint
+import native
+from vulkan import vulkan_environment
+from workspace import BUILD, VENV, VirtualEnvironment, prepended, run
+
+# PyTorch is large, so it stays out of the environment that everyone needs.
+MODELS_VENV = VirtualEnvironment(BUILD / "models-venv")
+
+
+def runtime_environment() -> dict[str, str]:
+    downloads = {"HF_HOME": os.environ.get("HF_HOME", str(BUILD / "huggingface"))}
+    return native.library_environment() | vulkan_environment() | downloads
+
+
+def demo(arguments: list[str]) -> None:
+    """search sentences with MiniLM on the GPU; takes a query"""
+    VENV.require("build", "demo")
+    native.build(native.LIBRARY_TARGET)
+    run(VENV.python, "examples/sentence_search.py", *arguments, env=runtime_environment())
+
+
+def test(arguments: list[str]) -> None:
+    """run the linters and all tests but the slow ones; takes pytest's arguments"""
+    VENV.require("build", "demo", "lint", "test")
+    lint.check_sources()
+    native.build()
+    env = runtime_environment()
+    run("ctest", "--test-dir", native.BUILD_FOLDER, "--output-on-failure", "-j2", env=env)
+    run(VENV.python, "-m", "pytest", "-n2", *arguments, env=env)
+    lint.check_built_sources()
+
+
+def test_models(arguments: list[str]) -> None:
+    """check full-size models exported with PyTorch; takes pytest's arguments"""
+    MODELS_VENV.require("demo", "models", "test")
+    native.build(native.LIBRARY_TARGET)
+    pytest = ["-m", "pytest", "-m", "slow", "tests/models", *arguments]
+    run(MODELS_VENV.python, *pytest, env=runtime_environment())
+
+
+def bench(arguments: list[str]) -> None:
+    """run the benchmark; takes the arguments of `python -m bench`"""
+    MODELS_VENV.require("demo", "models")
+    native.build(native.LIBRARY_TARGET)
+    run(MODELS_VENV.python, "-m", "bench", *arguments, env=runtime_environment())
+
+
+def build(targets: list[str]) -> None:
+    """build the library and the C++ tests in build/dev; takes CMake targets"""
+    for target in targets or ["all"]:
+        native.build(target)
+
+
+def check(_: list[str]) -> None:
+    """check formatting and run the linters"""
+    lint.check_sources()
+    native.build()
+    lint.check_built_sources()
+
+
+def reformat(_: list[str]) -> None:
+    """format C++, Rust and Python in place"""
+    lint.format_sources()
+
+
+def print_environment(_: list[str]) -> None:
+    """print the exports for using the build by hand: eval "$(python3 tools/dev.py env)" """
+    with stdout_to_stderr():
+        VENV.require("build", "demo", "test")
+        exports = prepended("PATH", VENV.scripts) | runtime_environment()
+    for name, value in exports.items():
+        print(f"export {name}={shlex.quote(value)}")
+
+
+@contextmanager
+def stdout_to_stderr() -> Iterator[None]:
+    """Redirect the descriptor, so that it holds for the installers too."""
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)
+
+
+COMMANDS = {
+    "demo": demo,
+    "test": test,
+    "test-models": test_models,
+    "bench": bench,
+    "build": build,
+    "lint": check,
+    "format": reformat,
+    "env": print_environment,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__,
+        epilog="\n".join(f"  {name:13}{command.__doc__}" for name, command in COMMANDS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("command", choices=COMMANDS)
+    command = COMMANDS[parser.parse_args(sys.argv[1:2]).command]
+    try:
+        command(sys.argv[2:])
+    except subprocess.CalledProcessError as error:
+        sys.exit(f"{error.cmd[0]} failed with exit code {error.returncode}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,79 @@
+"""Formatters and linters for C++, Rust and Python."""
+
+import json
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import native
+from workspace import BUILD, CORES, ROOT, VENV, conda_prefix, prepended, run, succeeds
+
+BRIDGE_MANIFEST = ROOT / "src" / "gpu" / "bridge" / "Cargo.toml"
+
+
+def _cpp_files() -> list[Path]:
+    return sorted(
+        path
+        for folder in ("src", "tests", "examples")
+        for path in (ROOT / folder).rglob("*")
+        if path.suffix in {".h", ".cc", ".cpp"} and "target" not in path.relative_to(ROOT).parts
+    )
+
+
+def _cargo(subcommand: str, *arguments: str) -> None:
+    cargo = native.configured_cargo()
+    env = {"CARGO_TARGET_DIR": str(BUILD / "clippy")}
+    if not succeeds(cargo, subcommand, "--version"):  # rustup's minimal profile has neither tool.
+        tools = conda_prefix("rust", "rust") / "bin"
+        cargo = tools / "cargo"
+        env |= prepended("PATH", tools) | {"CARGO_HOME": str(BUILD / "deps" / "cargo-home")}
+    run(cargo, subcommand, "--manifest-path", BRIDGE_MANIFEST, *arguments, env=env)
+
+
+def _clang_tidy(source: Path) -> bool:
+    command = [
+        str(VENV.scripts / "clang-tidy"),
+        f"-p={native.BUILD_FOLDER}",
+        "--quiet",
+        "--extra-arg=-w",  # Compiler warnings are the build's business.
+        str(source),
+    ]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    if result.returncode != 0:
+        print(result.stdout + result.stderr, flush=True)
+    return result.returncode == 0
+
+
+def format_sources() -> None:
+    VENV.require("lint")
+    run(VENV.scripts / "ruff", "check", "--select", "I", "--fix", "--quiet")
+    run(VENV.scripts / "ruff", "format")
+    run(VENV.scripts / "clang-format", "-i", *_cpp_files())
+    native.configure()
+    _cargo("fmt")
+
+
+def check_sources() -> None:
+    """The quick checks, which need no build."""
+    VENV.require("build", "demo", "lint")
+    run(VENV.scripts / "ruff", "format", "--check")
+    run(VENV.scripts / "ruff", "check")
+    run(VENV.scripts / "clang-format", "--dry-run", "--Werror", *_cpp_files())
+    run(VENV.scripts / "mypy")
+
+
+def check_built_sources() -> None:
+    """The checks that need the build's toolchain, flags and generated files."""
+    _cargo("fmt", "--check")
+    _cargo("clippy", "--locked", "--quiet", "--", "--deny", "warnings")
+    database = json.loads((native.BUILD_FOLDER / "compile_commands.json").read_bytes())
+    compiled = {Path(entry["file"]) for entry in database}
+    sources = [path for path in _cpp_files() if path in compiled]
+    print(f"+ clang-tidy ({len(sources)} files)", file=sys.stderr, flush=True)
+    if not sources:
+        sys.exit("compile_commands.json lists none of the project's files")
+    with ThreadPoolExecutor(CORES) as pool:
+        failures = list(pool.map(_clang_tidy, sources)).count(False)
+    if failures:
+        sys.exit(f"clang-tidy found problems in {failures} files")
