@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import os
 from pathlib import Path
 
 from rattler import Gateway, VirtualPackage, install, solve
@@ -35,3 +36,5 @@ def main() -> None:
 
 if __name__ == "__main__":
     main()
+    # rattler's worker threads can crash the interpreter as it shuts down, after a good install.
+    os._exit(0)
