@@ -1,0 +1,57 @@
+cmake_minimum_required(VERSION 3.25)
+file(STRINGS VERSION_NUMBER FUSELAGE_VERSION)
+file(STRINGS MIN_ONNXRUNTIME_VERSION FUSELAGE_MIN_ORT_VERSION)
+project(fuselage VERSION ${FUSELAGE_VERSION} LANGUAGES C CXX)
+
+option(FUSELAGE_BUILD_TESTS "Build the C++ tests" OFF)
+set(FUSELAGE_CARGO_DIR "${CMAKE_BINARY_DIR}/cargo" CACHE PATH "Where cargo builds the bridge")
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+
+include(cmake/Dependencies.cmake)
+include(cmake/Bridge.cmake)
+
+file(GLOB_RECURSE shaders CONFIGURE_DEPENDS src/kernels/*.wgsl)
+add_custom_command(
+  OUTPUT embedded_shaders.cc
+  COMMAND "${CMAKE_COMMAND}" "-DROOT=${PROJECT_SOURCE_DIR}/src/kernels"
+          -DOUTPUT=embedded_shaders.cc -P "${PROJECT_SOURCE_DIR}/cmake/EmbedShaders.cmake"
+  DEPENDS ${shaders} cmake/EmbedShaders.cmake
+  VERBATIM)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cc)
+add_library(fuselage OBJECT ${sources} embedded_shaders.cc)
+target_include_directories(fuselage PUBLIC src)
+target_link_libraries(fuselage PUBLIC fuselage::fmt_headers fuselage::ort_headers fuselage::bridge)
+set_property(SOURCE src/ep/factory.cc PROPERTY COMPILE_DEFINITIONS
+  FUSELAGE_VERSION="${FUSELAGE_VERSION}" FUSELAGE_MIN_ORT_VERSION="${FUSELAGE_MIN_ORT_VERSION}")
+if(MSVC)
+  target_compile_options(fuselage PUBLIC /utf-8 /EHsc /W3)
+else()
+  target_compile_options(fuselage PUBLIC -Wall -Wextra -Wno-sign-compare
+    -Wno-missing-field-initializers)
+endif()
+
+add_library(onnxruntime_providers_webgpu SHARED)
+target_link_libraries(onnxruntime_providers_webgpu PRIVATE fuselage)
+include(cmake/Exports.cmake)
+install(TARGETS onnxruntime_providers_webgpu
+  LIBRARY DESTINATION onnxruntime_ep_webgpu
+  RUNTIME DESTINATION onnxruntime_ep_webgpu)
+
+if(FUSELAGE_BUILD_TESTS)
+  enable_testing()
+  file(GLOB unit_tests CONFIGURE_DEPENDS tests/unit/*.cc)
+  add_executable(unit_tests ${unit_tests})
+  target_link_libraries(unit_tests PRIVATE fuselage GTest::gtest_main)
+  add_test(NAME unit_tests COMMAND unit_tests)
+endif()

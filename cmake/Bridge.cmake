@@ -1,0 +1,19 @@
+# Builds src/gpu/bridge with cargo, as the target fuselage::bridge.
+set(bridge_source "${PROJECT_SOURCE_DIR}/src/gpu/bridge")
+set(bridge_library
+  "${FUSELAGE_CARGO_DIR}/release/${CMAKE_STATIC_LIBRARY_PREFIX}fuselage_bridge${CMAKE_STATIC_LIBRARY_SUFFIX}")
+file(GLOB bridge_files CONFIGURE_DEPENDS "${bridge_source}/src/*.rs" "${bridge_source}/Cargo.*")
+add_custom_command(
+  OUTPUT "${bridge_library}"
+  COMMAND "${FUSELAGE_CARGO}" build --release --locked --target-dir "${FUSELAGE_CARGO_DIR}"
+  COMMAND "${CMAKE_COMMAND}" -E touch "${bridge_library}"
+  WORKING_DIRECTORY "${bridge_source}"
+  DEPENDS ${bridge_files}
+  VERBATIM)
+add_custom_target(bridge_build DEPENDS "${bridge_library}")
+
+find_package(Threads REQUIRED)
+add_library(bridge INTERFACE)
+add_library(fuselage::bridge ALIAS bridge)
+add_dependencies(bridge bridge_build)
+target_link_libraries(bridge INTERFACE "${bridge_library}" Threads::Threads ${CMAKE_DL_LIBS})

@@ -1,0 +1,112 @@
+//! The instance and its adapters.
+
+use crate::failure::{attempt, report, Status};
+use crate::{copy_text, give, release};
+use wgpu::{CooperativeScalarType, Features};
+
+pub struct Instance {
+    pub adapters: Vec<wgpu::Adapter>,
+}
+
+#[repr(C)]
+pub struct AdapterInfo {
+    name: [u8; 256],
+    driver: [u8; 256],
+    backend: [u8; 16],
+    pci_address: [u8; 32],
+    luid: u64,
+    memory_bytes: u64,
+    max_buffer_bytes: u64,
+    max_binding_bytes: u64,
+    vendor_id: u32,
+    device_id: u32,
+    kind: u32,
+    f16: u32,
+    i64: u32,
+    timestamps: u32,
+    subgroup_min: u32,
+    subgroup_max: u32,
+    matrix_tile: u32,
+    max_storage_buffers: u32,
+    max_workgroup_bytes: u32,
+    max_workgroup_threads: u32,
+    max_immediate_bytes: u32,
+}
+
+/// The edge of the largest square tile with f16 operands and f32 sums, or 0.
+fn matrix_tile(adapter: &wgpu::Adapter) -> u32 {
+    let needed = Features::EXPERIMENTAL_COOPERATIVE_MATRIX | Features::SHADER_F16;
+    if !adapter.features().contains(needed) {
+        return 0;
+    }
+    let tiles = adapter.cooperative_matrix_properties();
+    let usable = tiles.iter().filter(|tile| {
+        tile.ab_type == CooperativeScalarType::F16
+            && tile.cr_type == CooperativeScalarType::F32
+            && tile.m_size == tile.n_size
+            && tile.m_size == tile.k_size
+    });
+    usable.map(|tile| tile.m_size).max().unwrap_or(0)
+}
+
+#[no_mangle]
+pub unsafe extern "C" fn fb_instance_create(out: *mut *mut Instance, count: *mut u32) -> Status {
+    // Panics become statuses, so they must not also print. The hook is private to this library.
+    std::panic::set_hook(Box::new(|_| {}));
+    report(attempt(|| {
+        let mut descriptor = wgpu::InstanceDescriptor::new_without_display_handle();
+        descriptor.backends = wgpu::Backends::PRIMARY;
+        descriptor.flags = wgpu::InstanceFlags::DISCARD_HAL_LABELS;
+        let instance = wgpu::Instance::new(descriptor);
+        let adapters = pollster::block_on(instance.enumerate_adapters(wgpu::Backends::PRIMARY));
+        *count = adapters.len() as u32;
+        give(out, Instance { adapters });
+        Ok(())
+    }))
+}
+
+#[no_mangle]
+pub unsafe extern "C" fn fb_instance_release(instance: *mut Instance) {
+    release(instance);
+}
+
+#[no_mangle]
+pub unsafe extern "C" fn fb_adapter_info(
+    instance: &Instance,
+    index: u32,
+    out: &mut AdapterInfo,
+) -> Status {
+    report(attempt(|| {
+        let adapter = &instance.adapters[index as usize];
+        let (info, limits) = (adapter.get_info(), adapter.limits());
+        let has = |feature| u32::from(adapter.features().contains(feature));
+        copy_text(&mut out.name, &info.name);
+        let driver = format!("{} {}", info.driver, info.driver_info);
+        copy_text(&mut out.driver, driver.trim());
+        copy_text(&mut out.backend, info.backend.to_str());
+        copy_text(&mut out.pci_address, &info.device_pci_bus_id);
+        out.luid = 0;
+        out.memory_bytes = 0;
+        out.max_buffer_bytes = limits.max_buffer_size;
+        out.max_binding_bytes = limits.max_storage_buffer_binding_size;
+        out.vendor_id = info.vendor;
+        out.device_id = info.device;
+        out.kind = match info.device_type {
+            wgpu::DeviceType::DiscreteGpu => 0,
+            wgpu::DeviceType::IntegratedGpu => 1,
+            wgpu::DeviceType::VirtualGpu | wgpu::DeviceType::Other => 2,
+            wgpu::DeviceType::Cpu => 3,
+        };
+        out.f16 = has(Features::SHADER_F16);
+        out.i64 = has(Features::SHADER_INT64);
+        out.timestamps = has(Features::TIMESTAMP_QUERY);
+        out.subgroup_min = has(Features::SUBGROUP) * info.subgroup_min_size;
+        out.subgroup_max = has(Features::SUBGROUP) * info.subgroup_max_size;
+        out.matrix_tile = matrix_tile(adapter);
+        out.max_storage_buffers = limits.max_storage_buffers_per_shader_stage;
+        out.max_workgroup_bytes = limits.max_compute_workgroup_storage_size;
+        out.max_workgroup_threads = limits.max_compute_invocations_per_workgroup;
+        out.max_immediate_bytes = has(Features::IMMEDIATES) * limits.max_immediate_size;
+        Ok(())
+    }))
+}

@@ -1,0 +1,86 @@
+//! Opening a device and noticing its loss.
+
+use crate::adapter::Instance;
+use crate::failure::{attempt, record, report, Failure, Outcome, Status};
+use crate::{give, release};
+use std::sync::{Arc, OnceLock};
+use wgpu::Features;
+
+pub struct Device {
+    pub device: wgpu::Device,
+    pub queue: wgpu::Queue,
+    loss: Arc<OnceLock<String>>,
+}
+
+impl Device {
+    fn alive(&self) -> Outcome {
+        match self.loss.get() {
+            Some(cause) => Err(Failure(Status::DeviceLost, cause.clone())),
+            None => Ok(()),
+        }
+    }
+
+    /// Runs one bridge call. A loss outranks whatever else it caused.
+    pub fn call(&self, body: impl FnOnce() -> Outcome) -> Status {
+        let outcome = self.alive().and_then(|()| attempt(body));
+        report(outcome.map_err(|failure| self.alive().err().unwrap_or(failure)))
+    }
+}
+
+#[no_mangle]
+pub unsafe extern "C" fn fb_device_open(
+    instance: &Instance,
+    index: u32,
+    out: *mut *mut Device,
+) -> Status {
+    report(attempt(|| {
+        let adapter = &instance.adapters[index as usize];
+        let wanted = Features::SHADER_F16
+            | Features::SHADER_INT64
+            | Features::SUBGROUP
+            | Features::SUBGROUP_BARRIER
+            | Features::IMMEDIATES
+            | Features::TIMESTAMP_QUERY
+            | Features::EXPERIMENTAL_COOPERATIVE_MATRIX;
+        let descriptor = wgpu::DeviceDescriptor {
+            required_features: adapter.features() & wanted,
+            required_limits: adapter.limits(),
+            experimental_features: wgpu::ExperimentalFeatures::enabled(),
+            memory_hints: wgpu::MemoryHints::MemoryUsage,
+            ..Default::default()
+        };
+        let (device, queue) = pollster::block_on(adapter.request_device(&descriptor))?;
+        let loss = Arc::new(OnceLock::new());
+        let slot = Arc::clone(&loss);
+        device.set_device_lost_callback(move |reason, message| {
+            let _ = slot.set(format!("{reason:?} {message}").trim().to_owned());
+        });
+        device.on_uncaptured_error(Arc::new(record));
+        let opened = Device {
+            device,
+            queue,
+            loss,
+        };
+        give(out, opened);
+        Ok(())
+    }))
+}
+
+#[no_mangle]
+pub extern "C" fn fb_device_lost(device: &Device) -> u32 {
+    u32::from(device.loss.get().is_some())
+}
+
+#[no_mangle]
+pub extern "C" fn fb_device_destroy(device: &Device) {
+    device.call(|| {
+        device.device.destroy();
+        device.device.poll(wgpu::PollType::wait_indefinitely())?;
+        Ok(())
+    });
+}
+
+#[no_mangle]
+pub unsafe extern "C" fn fb_device_release(device: *mut Device) {
+    release(device);
+}

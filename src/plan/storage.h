@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <vector>
+
+#include "base/dtype.h"
+#include "gpu/device.h"
+
+namespace fuselage {
+
+// The bytes of a device tensor: what the allocator hands to ONNX Runtime as a pointer.
+// Small ones also keep a host copy, so that sizes and flags pass between nodes without a readback,
+// and reach the GPU only if a kernel reads them. Safe from any thread.
+class Storage {
+ public:
+  Storage(std::shared_ptr<gpu::Device> device, size_t bytes);
+
+  gpu::Device& device() const { return *device_; }
+  size_t size() const { return size_; }
+
+  // Both touch only the first `bytes.size()` bytes.
+  void write(std::span<const std::byte> bytes);
+  void read(std::span<std::byte> bytes);
+  void copy_from(Storage& source, size_t bytes);
+
+  // The buffer with the current contents, for kernels to read.
+  gpu::BufferPtr buffer();
+  // The same, for kernels that write it: the host copy is dropped.
+  gpu::BufferPtr buffer_to_write();
+
+ private:
+  void upload();
+
+  std::shared_ptr<gpu::Device> device_;
+  size_t size_;
+  std::mutex mutex_;
+  gpu::BufferPtr buffer_;
+  std::vector<std::byte> host_;  // a prefix of the contents
+  bool host_is_newer_ = false;
+};
+
+struct Tensor {
+  DType dtype = DType::Undefined;
+  std::vector<int64_t> shape;
+  Storage* storage = nullptr;  // may be null for an empty tensor
+};
+
+}  // namespace fuselage
