@@ -81,7 +81,7 @@ uint32_t fb_device_lost(const FbDevice* device);
 void fb_device_destroy(const FbDevice* device);
 void fb_device_release(FbDevice* device);
 
-// `kind`: storage, readback, upload, timestamps.
+// `kind`: storage, readback, upload, timestamps. An upload buffer begins mapped.
 FbStatus fb_buffer_create(const FbDevice* device, uint64_t size, uint32_t kind, FbBuffer** out);
 void fb_buffer_release(FbBuffer* buffer);
 // Takes effect ahead of the next submission.

@@ -100,7 +100,7 @@ class Device {
   virtual const Counters& counters() const = 0;
   virtual bool lost() const = 0;
 
-  // For tensors that come and go: rounds up to a size class and reuses the latest one freed.
+  // For tensors that come and go: rounds up to a size class and reuses the oldest idle one.
   virtual BufferPtr allocate(uint64_t bytes) = 0;
   // For weights and workspaces: no rounding, and the memory returns to the driver when dropped.
   virtual BufferPtr allocate_exact(uint64_t bytes) = 0;

@@ -26,6 +26,11 @@ class Storage {
   void read(std::span<std::byte> bytes);
   void copy_from(Storage& source, size_t bytes);
 
+  // The same for any range of bytes. The source of a copy may be on another device.
+  void write_at(size_t offset, std::span<const std::byte> bytes);
+  std::unique_ptr<gpu::Readback> start_read(size_t offset, size_t bytes);
+  void copy_range(size_t offset, Storage& source, size_t source_offset, size_t bytes);
+
   // The buffer with the current contents, for kernels to read.
   gpu::BufferPtr buffer();
   // The same, for kernels that write it: the host copy is dropped.
@@ -33,6 +38,9 @@ class Storage {
 
  private:
   void upload();
+  void check_range(size_t offset, size_t bytes) const;
+  void write_buffer(size_t offset, std::span<const std::byte> bytes);
+  std::unique_ptr<gpu::Readback> read_buffer(size_t offset, size_t bytes);
 
   std::shared_ptr<gpu::Device> device_;
   size_t size_;

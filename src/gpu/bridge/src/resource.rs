@@ -50,16 +50,21 @@ pub unsafe extern "C" fn fb_buffer_create(
             2 => BufferUsages::COPY_SRC | BufferUsages::MAP_WRITE,
             _ => copies | BufferUsages::QUERY_RESOLVE,
         };
+        let mapped_at_creation = usage.contains(BufferUsages::MAP_WRITE);
         let buffer = device.device.create_buffer(&wgpu::BufferDescriptor {
             label: None,
             size,
             usage,
-            mapped_at_creation: false,
+            mapped_at_creation,
         });
         check()?;
         let created = Buffer {
             buffer,
-            map_state: Arc::default(),
+            map_state: Arc::new(AtomicU32::new(if mapped_at_creation {
+                MAP_DONE
+            } else {
+                MAP_PENDING
+            })),
             view: Mutex::default(),
         };
         give(out, created);

@@ -1,0 +1,91 @@
+#include "ep/compiled_node.h"
+
+#include "base/error.h"
+#include "ep/memory.h"
+#include "ep/weights.h"
+
+namespace fuselage::ep {
+namespace {
+
+// Gives kernels each tensor as the start of a storage on their device. A tensor on the host, on
+// another GPU or in the middle of an allocation gets a temporary one.
+class Staging {
+ public:
+  explicit Staging(const std::shared_ptr<gpu::Device>& device) : device_(device) {}
+
+  Storage* input(const Location& tensor) {
+    if (tensor.bytes == 0) return nullptr;
+    if (starts_a_storage(tensor)) return tensor.storage.get();
+    const Copy copy{tensor, temporary(tensor.bytes)};
+    copy_all({&copy, 1});
+    return copy.target.storage.get();
+  }
+
+  Storage* output(const Location& tensor) {
+    if (tensor.bytes == 0) return nullptr;
+    // Kernels store whole vectors, which must not spill into a neighbouring slice.
+    constexpr size_t kVectorBytes = 16;
+    if (starts_a_storage(tensor) &&
+        (tensor.bytes == tensor.storage->size() || tensor.bytes % kVectorBytes == 0)) {
+      return tensor.storage.get();
+    }
+    return deliveries_.emplace_back(Copy{temporary(tensor.bytes), tensor}).source.storage.get();
+  }
+
+  void deliver_outputs() const { copy_all(deliveries_); }
+
+ private:
+  bool starts_a_storage(const Location& tensor) const {
+    return tensor.storage && tensor.offset == 0 && &tensor.storage->device() == device_.get();
+  }
+
+  Location temporary(size_t bytes) {
+    temporaries_.push_back(std::make_shared<Storage>(device_, bytes));
+    return {.storage = temporaries_.back(), .bytes = bytes};
+  }
+
+  const std::shared_ptr<gpu::Device>& device_;
+  std::vector<std::shared_ptr<Storage>> temporaries_;
+  std::vector<Copy> deliveries_;
+};
+
+}  // namespace
+
+CompiledNode::CompiledNode(onnx::Model model, std::shared_ptr<gpu::Device> device,
+                           ProgramOptions options, std::shared_ptr<ProgramCounters> counters,
+                           RunTracker& runs)
+    : OrtNodeComputeInfo{},
+      device_(std::move(device)),
+      runs_(runs),
+      program_(std::move(model), device_, std::move(options), std::move(counters)) {
+  ort_version_supported = ORT_API_VERSION;
+  CreateState = [](OrtNodeComputeInfo*, OrtNodeComputeContext*,
+                   void** state) noexcept -> OrtStatus* {
+    *state = nullptr;
+    return nullptr;
+  };
+  Compute = [](OrtNodeComputeInfo* self, void*, OrtKernelContext* context) noexcept {
+    return guarded([&] { static_cast<CompiledNode*>(self)->compute(context); });
+  };
+  ReleaseState = [](OrtNodeComputeInfo*, void*) noexcept {};
+}
+
+void CompiledNode::compute(OrtKernelContext* context) {
+  if (device_->lost()) fail(ErrorKind::DeviceLost, "the GPU device was lost; create a new session");
+  Staging staging(device_);
+  std::vector<Tensor> inputs(get<size_t>(api().KernelContext_GetInputCount, context));
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const auto* value = get<const OrtValue*>(api().KernelContext_GetInput, context, i);
+    require(value != nullptr, "input {} of a WebGPU partition is missing", i);
+    TensorType type = type_of(value);
+    inputs[i] = {type.dtype, std::move(type.shape), staging.input(locate(value))};
+  }
+  auto work = program_.run(inputs, [&](size_t index, std::span<const int64_t> shape) {
+    return staging.output(locate(
+        get<OrtValue*>(api().KernelContext_GetOutput, context, index, shape.data(), shape.size())));
+  });
+  staging.deliver_outputs();
+  runs_.park(std::move(work));
+}
+
+}  // namespace fuselage::ep

@@ -1,0 +1,43 @@
+// Device tensors as ONNX Runtime sees them: addresses, an allocator and a data transfer.
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "ep/ort.h"
+#include "gpu/device_table.h"
+#include "plan/storage.h"
+
+namespace fuselage::ep {
+
+// Where a tensor's bytes are: in device storage if there is one, else on the host.
+struct Location {
+  std::shared_ptr<Storage> storage;
+  size_t offset = 0;
+  std::byte* host = nullptr;
+  size_t bytes = 0;
+};
+
+// Throws if the address is not inside a live allocation.
+Location locate_on_device(const void* address, size_t bytes);
+Location locate(const OrtValue* tensor);
+
+struct Copy {
+  Location source;
+  Location target;
+};
+
+// Between any two places. All the reads from one device share one wait.
+void copy_all(std::span<const Copy> copies);
+
+// Describes the memory of a logical device.
+Owned<OrtMemoryInfo> create_memory_info(size_t device_id);
+
+OrtAllocator* create_allocator(std::shared_ptr<gpu::DeviceTable> devices,
+                               const OrtMemoryInfo* memory, Logger logger);
+void release_allocator(OrtAllocator* allocator) noexcept;
+
+// ONNX Runtime releases it through its own Release member.
+OrtDataTransferImpl* create_data_transfer();
+
+}  // namespace fuselage::ep

@@ -1,0 +1,205 @@
+#include "ep/options.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <bit>
+#include <charconv>
+#include <limits>
+#include <optional>
+#include <tuple>
+
+#include "base/error.h"
+
+namespace fuselage::ep {
+namespace {
+
+constexpr std::string_view kPrefix = "ep.webgpuexecutionprovider.";
+constexpr int64_t kUnbounded = std::numeric_limits<int64_t>::max();
+
+using Choices = std::initializer_list<std::string_view>;
+
+// Hands out each entry once, so that what is left over is unknown.
+class Reader {
+ public:
+  explicit Reader(const std::map<std::string, std::string, std::less<>>& configuration) {
+    for (const auto& [key, value] : configuration) {
+      if (key.starts_with(kPrefix)) entries_[key.substr(kPrefix.size())] = value;
+    }
+  }
+
+  std::optional<std::string> text(const std::string& key) {
+    auto entry = entries_.extract(key);
+    return entry ? std::optional(std::move(entry.mapped())) : std::nullopt;
+  }
+
+  // Empty where the option is not set.
+  std::string choice(const std::string& key, Choices allowed) {
+    const std::optional<std::string> value = text(key);
+    if (value) check_choice(key, *value, allowed);
+    return value.value_or("");
+  }
+
+  bool flag(const std::string& key, bool fallback = false) {
+    const std::string value = choice(key, {"0", "1"});
+    return value.empty() ? fallback : value == "1";
+  }
+
+  // Zero where the option is not set.
+  int64_t integer(const std::string& key, int64_t lowest, int64_t highest = kUnbounded) {
+    const std::optional<std::string> value = text(key);
+    if (!value) return 0;
+    int64_t number = 0;
+    const char* const end = value->data() + value->size();
+    const auto [stop, error] = std::from_chars(value->data(), end, number);
+    require(error == std::errc() && stop == end && number >= lowest && number <= highest,
+            "WebGPU option {} is \"{}\"; it must be an integer from {} {}", key, *value, lowest,
+            highest == kUnbounded ? "up" : fmt::format("to {}", highest));
+    return number;
+  }
+
+  std::set<std::string> list(const std::string& key, char separator, Choices allowed = {}) {
+    const std::string value = text(key).value_or("");
+    std::set<std::string> items;
+    for (size_t start = 0; start < value.size();) {
+      const size_t end = std::min(value.find(separator, start), value.size());
+      std::string item = value.substr(start, end - start);
+      start = end + 1;
+      if (item.ends_with('\r')) item.pop_back();
+      if (item.empty()) continue;
+      if (allowed.size() > 0) check_choice(key, item, allowed);
+      items.insert(std::move(item));
+    }
+    return items;
+  }
+
+  std::filesystem::path path(const std::string& key) {
+    const std::string utf8 = text(key).value_or("");
+    return std::u8string(utf8.begin(), utf8.end());
+  }
+
+  std::vector<std::string> unread_keys() const {
+    std::vector<std::string> keys;
+    for (const auto& entry : entries_) keys.push_back(entry.first);
+    return keys;
+  }
+
+ private:
+  static void check_choice(const std::string& key, const std::string& value, Choices allowed) {
+    if (std::ranges::find(allowed, value) != allowed.end()) return;
+    fail(ErrorKind::InvalidArgument, "WebGPU option {} is \"{}\"; the allowed values are {}", key,
+         value, fmt::format("{}", fmt::join(allowed, ", ")));
+  }
+
+  std::map<std::string, std::string> entries_;
+};
+
+void refuse_unsupported(Reader& reader) {
+  for (const char* key : {"webgpuInstance", "webgpuDevice", "dawnProcTable"}) {
+    require(reader.text(key).value_or("0") == "0",
+            "WebGPU option {} points to a Dawn object, and this provider does not use Dawn", key);
+  }
+  require(reader.text("deviceId").value_or("0") == "0",
+          "WebGPU option deviceId must be 0; to choose a GPU, pass its entry from get_ep_devices() "
+          "to add_provider_for_devices()");
+  require(reader.text("kvCacheQuantizationBits").value_or("0") == "0",
+          "WebGPU option kvCacheQuantizationBits must be 0: quantised KV caches are not supported");
+}
+
+// Microsoft's provider needs these to be fast. Here they have nothing to switch.
+void accept_without_effect(Reader& reader) {
+  for (const char* key : {"enableGraphCapture", "enableInt64", "enablePIXCapture"}) {
+    reader.flag(key);
+  }
+  reader.choice("preferredLayout", {"NCHW", "NHWC"});
+  reader.integer("sessionBufferPoolGenerations", 0);
+  for (const std::string kind : {"storage", "uniform", "queryResolve", "default"}) {
+    reader.choice(kind + "BufferCacheMode", {"disabled", "lazyRelease", "simple", "bucket"});
+  }
+}
+
+ProgramOptions read_program_options(Reader& reader) {
+  ProgramOptions program;
+  program.fusion = reader.flag("enableFusion", true);
+  program.f16_products = reader.flag("enableF16Products");
+  program.poison = reader.flag("poisonBuffers");
+  program.profile = reader.flag("profile");
+  program.checked_shaders = reader.flag("checkShaders");
+  program.checked_shaders |= reader.flag("enableRobustness");
+  program.checked_shaders |=
+      reader.choice("validationMode", {"disabled", "wgpuOnly", "basic", "full"}) == "full";
+  program.max_pending_dispatches =
+      static_cast<int>(reader.integer("maxNumPendingDispatches", 1, 4096));
+  program.rotary_cache_offset = reader.integer("multiRotaryCacheConcatOffset", 0, INT32_MAX);
+  program.dump_directory = reader.path("dumpDirectory");
+  return program;
+}
+
+}  // namespace
+
+Options parse_options(const std::map<std::string, std::string, std::less<>>& configuration) {
+  Reader reader(configuration);
+  refuse_unsupported(reader);
+  accept_without_effect(reader);
+  Options options;
+  options.program = read_program_options(reader);
+  options.low_power =
+      reader.choice("powerPreference", {"high-performance", "low-power"}) == "low-power";
+  const std::string backend = reader.choice("dawnBackendType", {"D3D12", "Vulkan"});
+  if (!backend.empty()) options.backend = backend == "D3D12" ? "dx12" : "vulkan";
+  options.cpu_nodes = reader.list("forceCpuNodeNames", '\n');
+  options.keep_buffers = reader.flag("preserveDevice");
+  options.disabled_features =
+      reader.list("disableFeatures", ',', {"f16", "i64", "subgroups", "matrices", "immediates"});
+  options.minimum_limits = reader.flag("minimumLimits");
+  options.max_storage_buffers = reader.integer("maxStorageBuffers", 4);
+  options.max_binding_bytes = reader.integer("maxStorageBufferBindingSize", 256);
+  options.report_file = reader.path("reportFile");
+  options.unknown_keys = reader.unread_keys();
+  return options;
+}
+
+Target restrict_target(Target target, const Options& options) {
+  const auto lower = []<typename T>(T& limit, int64_t value) {
+    if (value > 0 && value < limit) limit = static_cast<T>(value);
+  };
+  const std::set<std::string>& disabled = options.disabled_features;
+  if (disabled.contains("f16")) target.f16 = false;
+  if (disabled.contains("i64")) target.i64 = false;
+  if (disabled.contains("subgroups")) target.subgroup_size = 0;
+  if (disabled.contains("immediates")) target.max_immediate_bytes = 0;
+  if (disabled.contains("matrices") || !target.f16 || target.subgroup_size == 0) {
+    target.matrix_tile = 0;
+  }
+  if (options.minimum_limits) {
+    const Target minimum;
+    constexpr int kMinimumImmediateBytes = 64;
+    lower(target.max_storage_buffers, minimum.max_storage_buffers);
+    lower(target.max_workgroup_bytes, minimum.max_workgroup_bytes);
+    lower(target.max_workgroup_threads, minimum.max_workgroup_threads);
+    lower(target.max_immediate_bytes, kMinimumImmediateBytes);
+    lower(target.max_binding_bytes, minimum.max_binding_bytes);
+    lower(target.max_buffer_bytes, minimum.max_buffer_bytes);
+  }
+  lower(target.max_storage_buffers, options.max_storage_buffers);
+  lower(target.max_binding_bytes,
+        static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(options.max_binding_bytes))));
+  return target;
+}
+
+size_t choose_device(std::span<const gpu::Adapter> adapters, std::span<const size_t> candidates,
+                     const Options& options) {
+  require(!candidates.empty(), "no WebGPU device was given");
+  for (const size_t id : candidates) {
+    require(id < adapters.size(), "there is no WebGPU device {}: this machine has {}", id,
+            adapters.size());
+  }
+  return std::ranges::min(candidates, {}, [&](size_t id) {
+    const gpu::Adapter& adapter = adapters[id];
+    return std::tuple(adapter.kind == gpu::AdapterKind::Software,
+                      !options.backend.empty() && adapter.backend != options.backend,
+                      options.low_power && adapter.kind != gpu::AdapterKind::Integrated, id);
+  });
+}
+
+}  // namespace fuselage::ep

@@ -1,0 +1,40 @@
+// A session's provider options. docs/options.md describes each.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <set>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "gpu/adapter.h"
+#include "plan/program.h"
+
+namespace fuselage::ep {
+
+struct Options {
+  ProgramOptions program;  // all but `target` and `warn`
+  bool low_power = false;
+  std::string backend;  // as in gpu::Adapter; empty for any
+  std::set<std::string> cpu_nodes;
+  bool keep_buffers = false;
+  std::set<std::string> disabled_features;
+  bool minimum_limits = false;
+  int64_t max_storage_buffers = 0;  // 0 for the adapter's own
+  int64_t max_binding_bytes = 0;    // likewise
+  std::filesystem::path report_file;
+  std::vector<std::string> unknown_keys;
+};
+
+// Reads the provider's entries among a session's configuration. A bad value is an error.
+Options parse_options(const std::map<std::string, std::string, std::less<>>& configuration);
+
+// What remains of an adapter's features and limits under the options.
+Target restrict_target(Target target, const Options& options);
+
+// The best of `candidates`, which are logical device ids.
+size_t choose_device(std::span<const gpu::Adapter> adapters, std::span<const size_t> candidates,
+                     const Options& options);
+
+}  // namespace fuselage::ep

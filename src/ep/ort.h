@@ -1,0 +1,73 @@
+// ONNX Runtime's C API, and the crossing between its statuses and our exceptions.
+#pragma once
+
+#include <onnxruntime_c_api.h>
+
+#include <map>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace fuselage::ep {
+
+inline constexpr const char* kEpName = "WebGpuExecutionProvider";
+
+// Call once before anything else here.
+void set_api(const OrtApi& ort);
+const OrtApi& api();
+const OrtEpApi& ep_api();
+
+// Takes ownership of `status`, and throws unless it is null.
+void check(OrtStatus* status);
+
+// Call inside a catch block.
+OrtStatus* status_of_current_exception() noexcept;
+
+// Every entry from ONNX Runtime runs its body through this.
+template <typename Body>
+OrtStatus* guarded(const Body& body) noexcept {
+  try {
+    body();
+    return nullptr;
+  } catch (...) {
+    return status_of_current_exception();
+  }
+}
+
+// The result of a function that gives it through its last parameter.
+template <typename T, typename Function, typename... Args>
+T get(Function function, Args... args) {
+  T result{};
+  check(function(args..., &result));
+  return result;
+}
+
+// The result of a pair of functions that count and then fill an array.
+template <typename T, typename Count, typename Fill, typename Owner>
+std::vector<const T*> get_all(Count count, Fill fill, const Owner* owner) {
+  std::vector<const T*> items(get<size_t>(count, owner));
+  if (!items.empty()) check(fill(owner, items.data(), items.size()));
+  return items;
+}
+
+template <typename T>
+using Owned = std::unique_ptr<T, void(ORT_API_CALL*)(T*)>;
+
+using StringMap = std::map<std::string, std::string, std::less<>>;
+StringMap to_map(const OrtKeyValuePairs* pairs);
+Owned<OrtKeyValuePairs> to_pairs(const StringMap& map);
+
+class Logger {
+ public:
+  explicit Logger(const OrtLogger* logger) : logger_(logger) {}
+  void info(const std::string& message) const noexcept { log(ORT_LOGGING_LEVEL_INFO, message); }
+  void warn(const std::string& message) const noexcept { log(ORT_LOGGING_LEVEL_WARNING, message); }
+
+ private:
+  void log(OrtLoggingLevel level, const std::string& message) const noexcept;
+
+  const OrtLogger* logger_;
+};
+
+}  // namespace fuselage::ep

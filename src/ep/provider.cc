@@ -1,0 +1,83 @@
+#include "ep/provider.h"
+
+#include <fmt/format.h>
+
+#include "ep/capability.h"
+#include "ep/compiled_node.h"
+#include "ep/control_flow.h"
+#include "ep/graph_reader.h"
+
+namespace fuselage::ep {
+namespace {
+
+Provider& provider(OrtEp* self) { return *static_cast<Provider*>(self); }
+
+}  // namespace
+
+Provider::Provider(gpu::DeviceTable& devices, size_t device_id, Options options, Logger logger)
+    : OrtEp{},
+      options_(std::move(options)),
+      logger_(logger),
+      device_(devices.open(device_id)),
+      kernels_(create_kernel_registry()),
+      report_(options_.report_file, devices.adapters()[device_id].name, device_id, device_) {
+  options_.program.target = restrict_target(device_->target(), options_);
+  options_.program.warn = [logger](const std::string& message) { logger.warn(message); };
+  fill_function_table();
+}
+
+Provider::~Provider() {
+  if (!options_.keep_buffers) device_->trim();
+}
+
+void Provider::fill_function_table() {
+  ort_version_supported = ORT_API_VERSION;
+  GetName = [](const OrtEp*) noexcept { return kEpName; };
+  GetCapability = [](OrtEp* self, const OrtGraph* graph, OrtEpGraphSupportInfo* support) noexcept {
+    return guarded([&] { provider(self).claim(graph, support); });
+  };
+  Compile = [](OrtEp* self, const OrtGraph** graphs, const OrtNode** fused_nodes, size_t count,
+               OrtNodeComputeInfo** compiled, OrtNode**) noexcept {
+    return guarded([&] { provider(self).compile({graphs, count}, fused_nodes, compiled); });
+  };
+  ReleaseNodeComputeInfos = [](OrtEp*, OrtNodeComputeInfo** compiled, size_t count) noexcept {
+    for (size_t i = 0; i < count; ++i) delete static_cast<CompiledNode*>(compiled[i]);
+  };
+  GetKernelRegistry = [](OrtEp* self, const OrtKernelRegistry** registry) noexcept -> OrtStatus* {
+    *registry = provider(self).kernels_.get();
+    return nullptr;
+  };
+  OnRunStart = [](OrtEp* self, const OrtRunOptions*) noexcept {
+    return guarded([&] { provider(self).runs_.begin(); });
+  };
+  OnRunEnd = [](OrtEp* self, const OrtRunOptions*, bool) noexcept {
+    return guarded([&] { provider(self).report_.add_run(provider(self).runs_.end()); });
+  };
+  IsConcurrentRunSupported = [](OrtEp*, bool* supported) noexcept -> OrtStatus* {
+    *supported = true;
+    return nullptr;
+  };
+}
+
+void Provider::claim(const OrtGraph* graph, OrtEpGraphSupportInfo* support) {
+  std::vector<DeclinedNode> declined = claim_nodes(graph, support, options_.cpu_nodes);
+  for (const auto& [node, op, reason] : declined) {
+    logger_.info(fmt::format("{} node \"{}\" is not claimed: {}", op, node, reason));
+  }
+  report_.set_declined(graph_key(graph), std::move(declined));
+}
+
+void Provider::compile(std::span<const OrtGraph*> graphs, const OrtNode** fused_nodes,
+                       OrtNodeComputeInfo** compiled) {
+  std::vector<std::unique_ptr<CompiledNode>> nodes;
+  for (size_t i = 0; i < graphs.size(); ++i) {
+    onnx::Model model = GraphReader::read_model(graphs[i], fused_nodes[i]);
+    const size_t node_count = model.nodes.size();
+    nodes.push_back(std::make_unique<CompiledNode>(std::move(model), device_, options_.program,
+                                                   report_.program_counters(), runs_));
+    report_.add_partition(node_count);
+  }
+  for (size_t i = 0; i < nodes.size(); ++i) compiled[i] = nodes[i].release();
+}
+
+}  // namespace fuselage::ep

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "ep/options.h"
+#include "ep/ort.h"
+#include "ep/report.h"
+#include "ep/run_tracker.h"
+#include "gpu/device_table.h"
+
+namespace fuselage::ep {
+
+// The execution provider of one session, on one device.
+class Provider : public OrtEp {
+ public:
+  Provider(gpu::DeviceTable& devices, size_t device_id, Options options, Logger logger);
+  ~Provider();
+  Provider(const Provider&) = delete;
+  Provider& operator=(const Provider&) = delete;
+
+ private:
+  void fill_function_table();
+  void claim(const OrtGraph* graph, OrtEpGraphSupportInfo* support);
+  void compile(std::span<const OrtGraph*> graphs, const OrtNode** fused_nodes,
+               OrtNodeComputeInfo** compiled);
+
+  Options options_;
+  Logger logger_;
+  std::shared_ptr<gpu::Device> device_;
+  Owned<OrtKernelRegistry> kernels_;
+  Report report_;
+  RunTracker runs_;
+};
+
+}  // namespace fuselage::ep

@@ -1,0 +1,120 @@
+#include "ep/report.h"
+
+#include <fmt/ranges.h>
+
+#include <fstream>
+
+#include "base/error.h"
+
+namespace fuselage::ep {
+namespace {
+
+std::string json_string(std::string_view text) {
+  std::string json = "\"";
+  for (const char letter : text) {
+    if (static_cast<unsigned char>(letter) < 0x20) {
+      json += fmt::format("\\u{:04x}", static_cast<int>(letter));
+      continue;
+    }
+    if (letter == '"' || letter == '\\') json += '\\';
+    json += letter;
+  }
+  return json + '"';
+}
+
+std::string json_array(const std::vector<std::string>& items) {
+  return fmt::format("[{}]", fmt::join(items, ", "));
+}
+
+std::string json_members(const gpu::Counters& counters) {
+  const std::pair<const char*, int64_t> fields[] = {
+      {"pipelines_created", counters.pipelines_created},
+      {"buffers_created", counters.buffers_created},
+      {"bind_groups_created", counters.bind_groups_created},
+      {"dispatches", counters.dispatches},
+      {"submissions", counters.submissions},
+      {"waits", counters.waits},
+      {"readbacks", counters.readbacks},
+      {"bytes_uploaded", counters.bytes_uploaded},
+      {"bytes_downloaded", counters.bytes_downloaded},
+      {"bytes_held", counters.bytes_held},
+      {"peak_bytes_held", counters.peak_bytes_held}};
+  std::string json;
+  for (const auto& [name, value] : fields) json += fmt::format(R"(, "{}": {})", name, value);
+  return json;
+}
+
+std::string json_object(const DeclinedNode& declined) {
+  return fmt::format(R"({{"node": {}, "op": {}, "reason": {}}})", json_string(declined.node),
+                     json_string(declined.op), json_string(declined.reason));
+}
+
+std::string json_object(const ProfiledDispatch& dispatch) {
+  std::vector<std::string> nodes;
+  for (const std::string& node : dispatch.nodes) nodes.push_back(json_string(node));
+  return fmt::format(R"({{"kernel": {}, "nodes": {}, "nanoseconds": {}}})",
+                     json_string(dispatch.kernel), json_array(nodes), dispatch.nanoseconds);
+}
+
+}  // namespace
+
+Report::Report(std::filesystem::path file, std::string device_name, size_t device_id,
+               std::shared_ptr<gpu::Device> device)
+    : file_(std::move(file)),
+      device_name_(std::move(device_name)),
+      device_id_(device_id),
+      device_(std::move(device)) {
+  write();
+}
+
+void Report::set_declined(const std::string& graph, std::vector<DeclinedNode> nodes) {
+  const std::lock_guard lock(mutex_);
+  declined_[graph] = std::move(nodes);
+  write();
+}
+
+void Report::add_partition(size_t nodes) {
+  const std::lock_guard lock(mutex_);
+  ++partitions_;
+  nodes_ += nodes;
+  write();
+}
+
+void Report::add_run(std::vector<ProfiledDispatch> profile) {
+  const std::lock_guard lock(mutex_);
+  ++runs_;
+  profile_ = std::move(profile);
+  write();
+}
+
+void Report::write() const {
+  if (file_.empty()) return;
+  std::ofstream stream(file_, std::ios::binary);
+  stream << to_json() << std::flush;
+  if (stream) return;
+  const std::u8string name = file_.u8string();
+  fail(ErrorKind::InvalidArgument, "WebGPU option reportFile: cannot write \"{}\"",
+       std::string(name.begin(), name.end()));
+}
+
+std::string Report::to_json() const {
+  std::vector<std::string> declined;
+  for (const auto& graph : declined_) {
+    for (const DeclinedNode& node : graph.second) declined.push_back(json_object(node));
+  }
+  std::vector<std::string> profile;
+  for (const ProfiledDispatch& dispatch : profile_) profile.push_back(json_object(dispatch));
+  return fmt::format(R"({{
+  "device": {{"name": {}, "id": {}{}}},
+  "session": {{"runs": {}, "partitions": {}, "nodes": {}, "plans_built": {}, "matrix_dispatches": {}}},
+  "declined": {},
+  "profile": {}
+}}
+)",
+                     json_string(device_name_), device_id_, json_members(device_->counters()),
+                     runs_, partitions_, nodes_, program_counters_->plans_built.load(),
+                     program_counters_->matrix_dispatches.load(), json_array(declined),
+                     json_array(profile));
+}
+
+}  // namespace fuselage::ep

@@ -1,0 +1,52 @@
+// What a session has done, for the reportFile option.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "gpu/device.h"
+#include "plan/program.h"
+
+namespace fuselage::ep {
+
+struct DeclinedNode {
+  std::string node;
+  std::string op;
+  std::string reason;
+};
+
+// Each change rewrites the file, if there is one. Safe from any thread.
+class Report {
+ public:
+  Report(std::filesystem::path file, std::string device_name, size_t device_id,
+         std::shared_ptr<gpu::Device> device);
+
+  const std::shared_ptr<ProgramCounters>& program_counters() const { return program_counters_; }
+
+  // Replaces what was said about this graph before: function nodes may since have been inlined.
+  void set_declined(const std::string& graph, std::vector<DeclinedNode> nodes);
+  void add_partition(size_t nodes);
+  void add_run(std::vector<ProfiledDispatch> profile);
+
+ private:
+  void write() const;
+  std::string to_json() const;
+
+  const std::filesystem::path file_;
+  const std::string device_name_;
+  const size_t device_id_;
+  const std::shared_ptr<gpu::Device> device_;
+  const std::shared_ptr<ProgramCounters> program_counters_ = std::make_shared<ProgramCounters>();
+  std::mutex mutex_;
+  size_t runs_ = 0;
+  size_t partitions_ = 0;
+  size_t nodes_ = 0;
+  std::map<std::string, std::vector<DeclinedNode>> declined_;
+  std::vector<ProfiledDispatch> profile_;  // of the latest run
+};
+
+}  // namespace fuselage::ep

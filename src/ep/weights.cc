@@ -1,0 +1,118 @@
+#include "ep/weights.h"
+
+#include <algorithm>
+#include <fstream>
+#include <mutex>
+
+#include "base/error.h"
+#include "ep/memory.h"
+
+namespace fuselage::ep {
+namespace fs = std::filesystem;
+namespace {
+
+bool is_inside(const fs::path& file, const fs::path& directory) {
+  return !directory.empty() && std::ranges::mismatch(directory, file).in1 == directory.end();
+}
+
+}  // namespace
+
+class WeightReader::File {
+ public:
+  explicit File(const fs::path& path) : stream_(path, std::ios::binary | std::ios::ate) {
+    if (stream_) size_ = static_cast<uint64_t>(stream_.tellg());
+  }
+
+  bool holds(uint64_t offset, uint64_t bytes) const {
+    return offset <= size_ && bytes <= size_ - offset;
+  }
+
+  bool read(uint64_t offset, std::span<std::byte> bytes) {
+    const std::lock_guard lock(mutex_);
+    stream_.clear();
+    stream_.seekg(static_cast<std::streamoff>(offset));
+    stream_.read(reinterpret_cast<char*>(bytes.data()), static_cast<std::streamsize>(bytes.size()));
+    return !stream_.fail();
+  }
+
+ private:
+  std::mutex mutex_;
+  std::ifstream stream_;
+  uint64_t size_ = 0;
+};
+
+TensorType type_of(const OrtValue* tensor) {
+  ONNXTensorElementDataType element{};
+  const int64_t* dims = nullptr;
+  size_t rank = 0;
+  check(api().GetTensorElementTypeAndShapeDataReference(tensor, &element, &dims, &rank));
+  return {static_cast<DType>(element), {dims, dims + rank}};
+}
+
+std::shared_ptr<onnx::Weight> copy_weight(const OrtValue* tensor) {
+  TensorType type = type_of(tensor);
+  if (type.dtype == DType::String) fail(ErrorKind::Unsupported, "string tensors are not supported");
+  const Location source = locate(tensor);
+  std::vector<std::byte> bytes(source.bytes);
+  const Copy copy{source, {.host = bytes.data(), .bytes = bytes.size()}};
+  copy_all({&copy, 1});
+  return onnx::make_weight(type.dtype, std::move(type.shape), std::move(bytes));
+}
+
+WeightReader::WeightReader(const OrtGraph* graph) {
+  if (const auto* path = get<const ORTCHAR_T*>(api().Graph_GetModelPath, graph)) model_path_ = path;
+}
+
+std::shared_ptr<onnx::Weight> WeightReader::read(const OrtValueInfo* initializer,
+                                                 const onnx::ValueInfo& declared) {
+  const Owned<OrtExternalInitializerInfo> external(
+      get<OrtExternalInitializerInfo*>(api().ValueInfo_GetExternalInitializerInfo, initializer),
+      api().ReleaseExternalInitializerInfo);
+  if (external) {
+    if (auto weight = read_lazily(external.get(), declared)) return weight;
+  }
+  const auto* tensor = get<const OrtValue*>(api().ValueInfo_GetInitializerValue, initializer);
+  require(tensor != nullptr, "initializer \"{}\" has no value", declared.name);
+  return copy_weight(tensor);
+}
+
+// Gives null for anything unusual, which ONNX Runtime then loads or rejects by its own rules.
+std::shared_ptr<onnx::Weight> WeightReader::read_lazily(const OrtExternalInitializerInfo* external,
+                                                        const onnx::ValueInfo& declared) {
+  if (!declared.shape || bit_width(declared.dtype) == 0) return nullptr;
+  auto weight = std::make_shared<onnx::Weight>();
+  weight->dtype = declared.dtype;
+  int64_t elements = 1;
+  for (const onnx::DeclaredDim& dim : *declared.shape) {
+    if (dim.size <= 0 || dim.size > (int64_t{1} << 48) / elements) return nullptr;
+    weight->shape.push_back(dim.size);
+    elements *= dim.size;
+  }
+  const auto start = static_cast<uint64_t>(api().ExternalInitializerInfo_GetFileOffset(external));
+  const size_t size = api().ExternalInitializerInfo_GetByteSize(external);
+  if (size != static_cast<size_t>(byte_size(declared.dtype, elements))) return nullptr;
+  const std::shared_ptr<File> file = open(api().ExternalInitializerInfo_GetFilePath(external));
+  if (!file || !file->holds(start, size)) return nullptr;
+  weight->read = [file, start, size, name = declared.name](size_t offset,
+                                                           std::span<std::byte> bytes) {
+    require(offset <= size && bytes.size() <= size - offset && file->read(start + offset, bytes),
+            "cannot read initializer \"{}\" from its external data file", name);
+  };
+  return weight;
+}
+
+std::shared_ptr<WeightReader::File> WeightReader::open(const fs::path& relative) {
+  const auto [entry, added] = files_.try_emplace(relative);
+  if (!added || model_path_.empty() || relative.has_root_path()) return entry->second;
+  std::error_code ignored;  // a failure gives an empty path, which is inside nothing
+  const fs::path directory = fs::absolute(model_path_, ignored).parent_path();
+  const fs::path file = fs::canonical(directory / relative, ignored);
+  // Model caches link both files into one folder elsewhere.
+  if (is_inside(file, fs::canonical(directory, ignored)) ||
+      is_inside(file, fs::canonical(model_path_, ignored).parent_path())) {
+    entry->second = std::make_shared<File>(file);
+  }
+  return entry->second;
+}
+
+}  // namespace fuselage::ep

@@ -1,0 +1,49 @@
+// Which GPUs there are, and which of them to offer. Nothing here touches a driver.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/target.h"
+
+namespace fuselage::gpu {
+
+enum class AdapterKind : uint8_t { Discrete, Integrated, Other, Software };  // best first
+
+// Tells one card from its twin. Windows has LUIDs and Linux has PCI addresses.
+struct Identity {
+  uint32_t vendor_id = 0;
+  uint32_t device_id = 0;
+  std::string pci_address;  // such as 0000:65:00.0; empty where unknown
+  uint64_t luid = 0;        // 0 where unknown
+};
+
+struct Adapter {
+  uint32_t index = 0;  // in the instance's list
+  std::string name;
+  std::string driver;
+  std::string backend;  // vulkan, dx12 or metal
+  AdapterKind kind = AdapterKind::Other;
+  Identity identity;
+  uint64_t memory_bytes = 0;  // 0 where unknown
+  bool timestamps = false;
+  Target target;
+};
+
+enum class SoftwarePolicy : uint8_t { IfNoHardware, Always, Never };
+
+// One adapter for each physical GPU, best first. A position in the result is a logical device id.
+std::vector<Adapter> choose_adapters(std::vector<Adapter> found, SoftwarePolicy policy);
+
+// For each adapter, its position in the host's own list of GPUs, if it is there.
+std::vector<std::optional<size_t>> match_hardware(std::span<const Adapter> adapters,
+                                                  std::span<const Identity> hardware);
+
+std::string vendor_name(uint32_t vendor_id);
+// Such as "f16,i64,subgroups".
+std::string feature_list(const Target& target);
+
+}  // namespace fuselage::gpu

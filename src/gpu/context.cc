@@ -1,0 +1,162 @@
+#include "gpu/context.h"
+
+#include <chrono>
+#include <thread>
+#include <vector>
+
+#include "base/error.h"
+
+namespace fuselage::gpu {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+// Waking from a blocking wait costs as much as a small model's whole run.
+constexpr auto kSpinTime = std::chrono::milliseconds(4);
+// Blocking in slices notices a loss that the driver does not report to the waiter.
+constexpr uint64_t kSliceMicroseconds = 100'000;
+constexpr auto kMappingTimeLimit = std::chrono::seconds(30);
+
+std::atomic<uint64_t> next_buffer_id{1};
+
+template <typename T>
+void raise_to(std::atomic<T>& highest, T value) {
+  T seen = highest;
+  while (seen < value && !highest.compare_exchange_weak(seen, value)) {
+  }
+}
+
+FbCommand to_bridge(const Command& command) {
+  return {.pipeline = command.pipeline ? command.pipeline->handle : nullptr,
+          .bind_group = command.bind_group ? command.bind_group->handle : nullptr,
+          .immediates = command.immediates.data(),
+          .immediate_bytes = static_cast<uint32_t>(command.immediates.size_bytes()),
+          .groups = {command.groups_x, command.groups_y},
+          .source = command.source ? command.source->handle : nullptr,
+          .target = command.target ? command.target->handle : nullptr,
+          .source_offset = command.source_offset,
+          .target_offset = command.target_offset,
+          .size = command.size};
+}
+
+struct OwnedBuffer : Buffer {
+  std::shared_ptr<Context> context;
+  Handle<FbBuffer, fb_buffer_release> owner;
+
+  ~OwnedBuffer() {
+    if (owner) context->counters().bytes_held -= static_cast<int64_t>(capacity);
+  }
+};
+
+}  // namespace
+
+Context::Context(std::shared_ptr<Instance> instance, Adapter adapter)
+    : instance_(std::move(instance)), adapter_(std::move(adapter)) {
+  const std::string action = fmt::format("opening the GPU \"{}\"", adapter_.name);
+  // An index past the end makes the bridge panic.
+  const uint32_t index = faults().fires(Fault::Panic) ? UINT32_MAX : adapter_.index;
+  FbAdapterInfo info{};
+  check(fb_adapter_info(instance_->handle.get(), index, &info), action);
+  if (info.vendor_id != adapter_.identity.vendor_id ||
+      info.device_id != adapter_.identity.device_id) {
+    fail(ErrorKind::Internal, "{} failed: the adapter is now {:04x}:{:04x}", action, info.vendor_id,
+         info.device_id);
+  }
+  if (faults().fires(Fault::Open)) fail(ErrorKind::Internal, "{} failed: injected fault", action);
+  FbDevice* device = nullptr;
+  check(fb_device_open(instance_->handle.get(), index, &device), action);
+  device_.reset(device);
+  watch_for_exit();
+}
+
+BufferPtr Context::create_buffer(uint64_t bytes, BufferKind kind) {
+  const std::string action = fmt::format("allocating {} bytes", bytes);
+  if (faults().fires(Fault::OutOfMemory)) {
+    fail(ErrorKind::OutOfMemory, "out of GPU memory while {}: injected fault", action);
+  }
+  auto buffer = std::make_shared<OwnedBuffer>();
+  buffer->context = shared_from_this();
+  check(fb_buffer_create(device(), bytes, static_cast<uint32_t>(kind), &buffer->handle), action);
+  buffer->owner.reset(buffer->handle);
+  buffer->id = next_buffer_id++;
+  buffer->capacity = bytes;
+  ++counters_.buffers_created;
+  raise_to(counters_.peak_bytes_held, counters_.bytes_held += static_cast<int64_t>(bytes));
+  return buffer;
+}
+
+SubmissionPtr Context::submit(std::span<const Command> commands, const Buffer* timestamps) {
+  std::vector<FbCommand> encoded;
+  encoded.reserve(commands.size());
+  int64_t dispatches = 0;
+  for (const Command& command : commands) {
+    encoded.push_back(to_bridge(command));
+    dispatches += command.pipeline != nullptr;
+  }
+  if (faults().fires(Fault::LossOnSubmit)) fb_device_destroy(device());
+  BufferPtr scratch;
+  if (faults().fires(Fault::Validation)) {
+    scratch = create_buffer(16, BufferKind::Storage);
+    encoded.push_back(to_bridge({.target = scratch.get(), .size = 32}));
+  }
+  auto submission = std::make_shared<Submission>();
+  submission->began = ++clock_;
+  FbSubmission* handle = nullptr;
+  check(fb_submit(device(), encoded.data(), encoded.size(),
+                  timestamps ? timestamps->handle : nullptr, &handle),
+        "submitting work to the GPU");
+  submission->handle.reset(handle);
+  submission->ended = ++clock_;
+  counters_.dispatches += dispatches;
+  ++counters_.submissions;
+  return submission;
+}
+
+bool Context::known_finished(const Submission& submission) const {
+  return submission.finished || submission.ended < finished_before_;
+}
+
+bool Context::poll(const Submission& submission, uint64_t timeout_us) {
+  uint32_t finished = 0;
+  check(fb_wait(device(), submission.handle.get(), timeout_us, &finished), "waiting for the GPU");
+  return finished != 0;
+}
+
+void Context::wait(const Submission& submission, bool counted) {
+  if (known_finished(submission)) return;
+  if (counted) ++counters_.waits;
+  if (faults().fires(Fault::LossOnWait)) fb_device_destroy(device());
+  // A software adapter needs the processor that spinning would take.
+  const bool spins = adapter_.kind != AdapterKind::Software;
+  const auto spin_until = Clock::now() + kSpinTime;
+  while (!poll(submission, spins && Clock::now() < spin_until ? 0 : kSliceMicroseconds)) {
+    std::this_thread::yield();
+  }
+  submission.finished = true;
+  raise_to(finished_before_, submission.began);
+}
+
+void Context::start_mapping(const Buffer& buffer) {
+  check(fb_buffer_map(device(), buffer.handle), "mapping a buffer");
+  // Unmapping aborts the request, so its callback reports a failure.
+  if (faults().fires(Fault::Map)) unmap(buffer);
+}
+
+std::byte* Context::mapped(const Buffer& buffer, const Submission* last_use) {
+  // The callback runs inside a poll, perhaps another thread's that has not yet reached it.
+  const auto deadline = Clock::now() + kMappingTimeLimit;
+  for (bool polled = false; Clock::now() < deadline; polled = true) {
+    void* bytes = nullptr;
+    check(fb_buffer_mapped(device(), buffer.handle, &bytes), "mapping a buffer");
+    if (bytes) return static_cast<std::byte*>(bytes);
+    if (polled) std::this_thread::yield();
+    if (last_use) poll(*last_use, kSliceMicroseconds);
+  }
+  fail(ErrorKind::Internal, "mapping a buffer failed: the driver did not answer");
+}
+
+void Context::unmap(const Buffer& buffer) {
+  check(fb_buffer_unmap(device(), buffer.handle), "unmapping a buffer");
+}
+
+}  // namespace fuselage::gpu

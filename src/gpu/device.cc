@@ -1,0 +1,158 @@
+#include "gpu/device.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "gpu/buffer_pool.h"
+#include "gpu/context.h"
+#include "gpu/pipeline_cache.h"
+#include "gpu/readback.h"
+#include "gpu/uploader.h"
+
+namespace fuselage::gpu {
+namespace {
+
+// A query set holds 4,096 timestamps.
+constexpr size_t kTimedCommandsPerSubmission = 2048;
+
+struct OwnedBindGroup : BindGroup {
+  std::shared_ptr<Context> context;
+  Handle<FbBindGroup, fb_bind_group_release> owner;
+};
+
+class BridgeDevice final : public Device {
+ public:
+  explicit BridgeDevice(std::shared_ptr<Context> context)
+      : context_(std::move(context)),
+        tensors_(std::make_shared<BufferPool>(context_, BufferKind::Storage)),
+        readback_stages_(std::make_shared<BufferPool>(context_, BufferKind::Readback)),
+        team_(std::make_shared<CopyTeam>(CopyTeam::default_helpers())),
+        uploader_(context_, team_),
+        pipelines_(context_) {}
+
+  const Target& target() const override { return context_->adapter().target; }
+  const Counters& counters() const override { return context_->counters(); }
+  bool lost() const override { return fb_device_lost(context_->device()) != 0; }
+
+  BufferPtr allocate(uint64_t bytes) override {
+    check_size(bytes);
+    const uint64_t capacity = std::min(size_class(bytes), largest_buffer());
+    return retry_after_trim([&] { return tensors_->take(capacity); });
+  }
+
+  BufferPtr allocate_exact(uint64_t bytes) override {
+    check_size(bytes);
+    const uint64_t capacity = round_up(std::max<uint64_t>(bytes, 1), 16);
+    return retry_after_trim([&] { return context_->create_buffer(capacity, BufferKind::Storage); });
+  }
+
+  void trim() override {
+    tensors_->trim();
+    readback_stages_->trim();
+    uploader_.trim();
+  }
+
+  void write(const Buffer& buffer, uint64_t offset, std::span<const std::byte> bytes) override {
+    uploader_.write(buffer, offset, bytes);
+  }
+
+  std::unique_ptr<Readback> read(const Buffer& buffer, uint64_t bytes,
+                                 std::span<const Command> before) override {
+    return start_readback(context_, *readback_stages_, team_, buffer, bytes, before);
+  }
+
+  std::vector<PipelinePtr> compile(std::span<const PipelineSource> sources, bool checked) override {
+    return pipelines_.compile(sources, checked);
+  }
+
+  BindGroupPtr bind(const Pipeline& pipeline, std::span<const Binding> bindings) override {
+    std::vector<FbBinding> bridged;
+    bridged.reserve(bindings.size());
+    for (const Binding& binding : bindings) {
+      bridged.push_back({binding.buffer->handle, binding.offset, binding.size});
+    }
+    auto group = std::make_shared<OwnedBindGroup>();
+    group->context = context_;
+    check(fb_bind_group_create(context_->device(), pipeline.handle, bridged.data(), bridged.size(),
+                               &group->handle),
+          "binding buffers");
+    group->owner.reset(group->handle);
+    ++context_->counters().bind_groups_created;
+    return group;
+  }
+
+  SubmissionPtr submit(std::span<const Command> commands) override {
+    return context_->submit(commands);
+  }
+
+  void wait(const Submission& submission) override { context_->wait(submission); }
+
+  std::vector<double> time(std::span<const Command> commands) override {
+    if (!context_->adapter().timestamps) {
+      fail(ErrorKind::Unsupported, "profiling needs timestamp queries, which \"{}\" lacks",
+           context_->adapter().name);
+    }
+    float period = 0;
+    check(fb_timestamp_period(context_->device(), &period), "reading the timestamp period");
+    std::vector<double> nanoseconds;
+    while (!commands.empty()) {
+      const auto batch = commands.first(std::min(commands.size(), kTimedCommandsPerSubmission));
+      const std::vector<uint64_t> ticks = timestamps_of(batch);
+      for (size_t i = 0; i < ticks.size(); i += 2) {
+        nanoseconds.push_back(static_cast<double>(std::max(ticks[i + 1], ticks[i]) - ticks[i]) *
+                              period);
+      }
+      commands = commands.subspan(batch.size());
+    }
+    return nanoseconds;
+  }
+
+ private:
+  uint64_t largest_buffer() const { return target().max_buffer_bytes / 16 * 16; }
+
+  void check_size(uint64_t bytes) const {
+    if (bytes <= largest_buffer()) return;
+    fail(ErrorKind::OutOfMemory, "a tensor of {} bytes exceeds this GPU's buffer limit of {} bytes",
+         bytes, largest_buffer());
+  }
+
+  template <typename Allocate>
+  BufferPtr retry_after_trim(const Allocate& allocate_buffer) {
+    try {
+      return allocate_buffer();
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::OutOfMemory) throw;
+      const int64_t held = counters().bytes_held;
+      trim();
+      if (counters().bytes_held >= held) throw;
+    }
+    // The driver gets a buffer's memory back only when the work that used it has finished.
+    wait(*submit({}));
+    return allocate_buffer();
+  }
+
+  std::vector<uint64_t> timestamps_of(std::span<const Command> commands) {
+    const auto is_dispatch = [](const Command& command) { return command.pipeline != nullptr; };
+    std::vector<uint64_t> ticks(2 * std::ranges::count_if(commands, is_dispatch));
+    const uint64_t bytes = ticks.size() * sizeof(uint64_t);
+    const BufferPtr results = context_->create_buffer(bytes + 16, BufferKind::Timestamps);
+    context_->submit(commands, results.get());
+    read(*results, bytes, {})->finish(ticks.data());
+    return ticks;
+  }
+
+  std::shared_ptr<Context> context_;
+  std::shared_ptr<BufferPool> tensors_;
+  std::shared_ptr<BufferPool> readback_stages_;
+  std::shared_ptr<CopyTeam> team_;
+  Uploader uploader_;
+  PipelineCache pipelines_;
+};
+
+}  // namespace
+
+std::shared_ptr<Device> open_device(std::shared_ptr<Instance> instance, const Adapter& adapter) {
+  return std::make_shared<BridgeDevice>(std::make_shared<Context>(std::move(instance), adapter));
+}
+
+}  // namespace fuselage::gpu

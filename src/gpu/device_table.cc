@@ -1,0 +1,129 @@
+#include "gpu/device_table.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstdlib>
+#include <utility>
+
+#include "base/error.h"
+#include "gpu/context.h"
+
+namespace fuselage::gpu {
+namespace {
+
+Target target_of(const FbAdapterInfo& info, AdapterKind kind) {
+  const auto as_int = [](uint32_t limit) { return static_cast<int>(std::min(limit, 1U << 30)); };
+  Target target;
+  target.f16 = info.f16 != 0;
+  target.i64 = info.i64 != 0;
+  target.subgroup_size = info.subgroup_min == info.subgroup_max ? as_int(info.subgroup_min) : 0;
+  target.matrix_tile = target.f16 && target.subgroup_size > 0 ? as_int(info.matrix_tile) : 0;
+  target.max_storage_buffers = as_int(info.max_storage_buffers);
+  target.max_workgroup_bytes = as_int(info.max_workgroup_bytes);
+  target.max_workgroup_threads = as_int(info.max_workgroup_threads);
+  target.max_immediate_bytes = as_int(info.max_immediate_bytes);
+  target.max_binding_bytes =
+      static_cast<int64_t>(std::bit_floor(std::min(info.max_binding_bytes, uint64_t{1} << 31)));
+  target.max_buffer_bytes =
+      static_cast<int64_t>(std::min(info.max_buffer_bytes, uint64_t{1} << 48));
+  // Software counts as large so that tests on it take the paths that a discrete GPU takes.
+  const bool large = kind == AdapterKind::Discrete || kind == AdapterKind::Software;
+  target.compute_units = large ? 128 : 16;
+  return target;
+}
+
+Adapter describe(const Instance& instance, uint32_t index) {
+  FbAdapterInfo info{};
+  check(fb_adapter_info(instance.handle.get(), index, &info), "describing a GPU");
+  const auto kind = static_cast<AdapterKind>(info.kind);
+  return {.index = index,
+          .name = info.name,
+          .driver = info.driver,
+          .backend = info.backend,
+          .kind = kind,
+          .identity = {info.vendor_id, info.device_id, info.pci_address, info.luid},
+          .memory_bytes = kind == AdapterKind::Software ? 0 : info.memory_bytes,
+          .timestamps = info.timestamps != 0,
+          .target = target_of(info, kind)};
+}
+
+std::string_view environment(const char* name) {
+  const char* value = std::getenv(name);
+  return value ? value : "";
+}
+
+SoftwarePolicy software_policy() {
+  constexpr const char* kName = "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER";
+  const std::string_view value = environment(kName);
+  if (value.empty()) return SoftwarePolicy::IfNoHardware;
+  require(value == "0" || value == "1", "{} is \"{}\"; it must be 0 or 1", kName, value);
+  return value == "1" ? SoftwarePolicy::Always : SoftwarePolicy::Never;
+}
+
+}  // namespace
+
+DeviceTable::DeviceTable(SoftwarePolicy policy, std::string_view fault_setting)
+    : instance_(std::make_shared<Instance>(fault_setting)) {
+  FbInstance* handle = nullptr;
+  uint32_t count = 0;
+  check(fb_instance_create(&handle, &count), "listing GPUs");
+  instance_->handle.reset(handle);
+  watch_for_exit();
+  for (uint32_t index = 0; index < count; ++index) adapters_.push_back(describe(*instance_, index));
+  found_any_ = count > 0;
+  adapters_ = choose_adapters(std::move(adapters_), policy);
+  slots_ = std::vector<Slot>(adapters_.size());
+}
+
+std::shared_ptr<DeviceTable> DeviceTable::shared() {
+  struct Shared {
+    std::mutex mutex;
+    std::weak_ptr<DeviceTable> table;
+  };
+  static Shared& shared = *new Shared;  // never destroyed: hosts call in during exit
+  const std::lock_guard lock(shared.mutex);
+  std::shared_ptr<DeviceTable> table = shared.table.lock();
+  if (!table) {
+    table = std::make_shared<DeviceTable>(software_policy(), environment("FUSELAGE_INJECT_FAULT"));
+    shared.table = table;
+  }
+  return table;
+}
+
+std::string_view DeviceTable::why_empty() const {
+  if (found_any_) {
+    return "only software adapters were found, and ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER=0 hides "
+           "them; install your GPU's driver, or unset that variable";
+  }
+#if defined(_WIN32)
+  return "no Vulkan or Direct3D 12 adapter was found; install your GPU's driver";
+#elif defined(__APPLE__)
+  return "no Metal adapter was found";
+#else
+  return "no Vulkan adapter was found; install the Vulkan loader (libvulkan1 or vulkan-loader) and "
+         "your GPU's Vulkan driver (mesa-vulkan-drivers, or NVIDIA's, which in a container needs "
+         "NVIDIA_DRIVER_CAPABILITIES=all)";
+#endif
+}
+
+DeviceTable::Slot& DeviceTable::slot(size_t id) {
+  require(id < slots_.size(), "there is no WebGPU device {}: this machine has {}", id,
+          slots_.size());
+  return slots_[id];
+}
+
+std::shared_ptr<Device> DeviceTable::open(size_t id) {
+  Slot& chosen = slot(id);
+  const std::lock_guard lock(chosen.mutex);
+  if (chosen.device && chosen.device->lost()) chosen.device.reset();
+  if (!chosen.device) chosen.device = open_device(instance_, adapters_[id]);
+  return chosen.device;
+}
+
+bool DeviceTable::first_use(size_t id) {
+  Slot& chosen = slot(id);
+  const std::lock_guard lock(chosen.mutex);
+  return !std::exchange(chosen.used, true);
+}
+
+}  // namespace fuselage::gpu

@@ -1,0 +1,94 @@
+#include "gpu/pipeline_cache.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <future>
+#include <thread>
+
+namespace fuselage::gpu {
+namespace {
+
+constexpr size_t kAdditionsBetweenSweeps = 1024;
+constexpr size_t kMaxCompilerThreads = 16;
+
+struct OwnedPipeline : Pipeline {
+  std::shared_ptr<Context> context;
+  Handle<FbPipeline, fb_pipeline_release> owner;
+};
+
+}  // namespace
+
+std::vector<PipelinePtr> PipelineCache::compile(std::span<const PipelineSource> sources,
+                                                bool checked) {
+  std::vector<std::shared_ptr<Entry>> entries;
+  std::vector<size_t> missing;
+  for (const PipelineSource& source : sources) {
+    const std::shared_ptr<Entry> entry = entry_for(source, checked);
+    const std::unique_lock lock(entry->compiling, std::try_to_lock);
+    if (!(lock && entry->pipeline) && std::ranges::find(entries, entry) == entries.end()) {
+      missing.push_back(entries.size());
+    }
+    entries.push_back(entry);
+  }
+
+  std::atomic<size_t> next{0};
+  const auto work = [&] {
+    for (size_t i = next++; i < missing.size(); i = next++) {
+      Entry& entry = *entries[missing[i]];
+      const std::lock_guard lock(entry.compiling);
+      if (!entry.pipeline) entry.pipeline = create(sources[missing[i]], checked);
+    }
+  };
+  const size_t threads =
+      std::min<size_t>({missing.size(), std::thread::hardware_concurrency(), kMaxCompilerThreads});
+  std::vector<std::future<void>> helpers;  // their destructors wait, should `work` throw here
+  for (size_t i = 1; i < threads; ++i) helpers.push_back(std::async(std::launch::async, work));
+  work();
+  for (std::future<void>& helper : helpers) helper.get();
+
+  std::vector<PipelinePtr> pipelines;
+  pipelines.reserve(entries.size());
+  for (const std::shared_ptr<Entry>& entry : entries) pipelines.push_back(entry->pipeline);
+  return pipelines;
+}
+
+std::shared_ptr<PipelineCache::Entry> PipelineCache::entry_for(const PipelineSource& source,
+                                                               bool checked) {
+  std::string key = fmt::format("{} {} ", checked, source.immediate_bytes);
+  for (const Access access : source.accesses) key += "rwu"[static_cast<int>(access)];
+  key += '\n';
+  key += source.wgsl;
+  const std::lock_guard lock(mutex_);
+  if (const auto found = entries_.find(key); found != entries_.end()) return found->second;
+  if (++additions_ % kAdditionsBetweenSweeps == 0) drop_unused();
+  return entries_[std::move(key)] = std::make_shared<Entry>();
+}
+
+void PipelineCache::drop_unused() {
+  std::erase_if(entries_, [](const auto& item) {
+    if (item.second.use_count() > 1) return false;
+    const std::lock_guard lock(item.second->compiling);
+    return item.second->pipeline.use_count() <= 1;
+  });
+}
+
+PipelinePtr PipelineCache::create(const PipelineSource& source, bool checked) {
+  std::string_view wgsl = source.wgsl;
+  if (context_->faults().fires(Fault::Shader)) wgsl = "fn main() { injected_fault(); }";
+  const FbPipelineSource bridged{
+      .wgsl = wgsl.data(),
+      .wgsl_size = wgsl.size(),
+      .accesses = reinterpret_cast<const uint8_t*>(source.accesses.data()),
+      .binding_count = source.accesses.size(),
+      .immediate_bytes = source.immediate_bytes,
+      .checked = checked};
+  auto pipeline = std::make_shared<OwnedPipeline>();
+  pipeline->context = context_;
+  check(fb_pipeline_create(context_->device(), &bridged, &pipeline->handle), "compiling a shader");
+  pipeline->owner.reset(pipeline->handle);
+  ++context_->counters().pipelines_created;
+  return pipeline;
+}
+
+}  // namespace fuselage::gpu
