@@ -1,7 +1,7 @@
 //! The instance and its adapters.
 
 use crate::failure::{attempt, report, Status};
-use crate::{copy_text, give, release};
+use crate::{copy_text, give, native, release};
 use wgpu::{CooperativeScalarType, Features};
 
 pub struct Instance {
@@ -85,8 +85,9 @@ pub unsafe extern "C" fn fb_adapter_info(
         copy_text(&mut out.driver, driver.trim());
         copy_text(&mut out.backend, info.backend.to_str());
         copy_text(&mut out.pci_address, &info.device_pci_bus_id);
-        out.luid = 0;
-        out.memory_bytes = 0;
+        let native = native::describe(adapter);
+        out.luid = native.luid;
+        out.memory_bytes = native.memory_bytes;
         out.max_buffer_bytes = limits.max_buffer_size;
         out.max_binding_bytes = limits.max_storage_buffer_binding_size;
         out.vendor_id = info.vendor;

@@ -3,13 +3,15 @@
 use crate::adapter::Instance;
 use crate::failure::{attempt, record, report, Failure, Outcome, Status};
 use crate::{give, release};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use wgpu::Features;
 
 pub struct Device {
     pub device: wgpu::Device,
     pub queue: wgpu::Queue,
     loss: Arc<OnceLock<String>>,
+    // Held from the moment destroying makes calls fail until the loss has been reported.
+    destroying: Mutex<()>,
 }
 
 impl Device {
@@ -23,7 +25,10 @@ impl Device {
     /// Runs one bridge call. A loss outranks whatever else it caused.
     pub fn call(&self, body: impl FnOnce() -> Outcome) -> Status {
         let outcome = self.alive().and_then(|()| attempt(body));
-        report(outcome.map_err(|failure| self.alive().err().unwrap_or(failure)))
+        report(outcome.map_err(|failure| {
+            drop(self.destroying.lock());
+            self.alive().err().unwrap_or(failure)
+        }))
     }
 }
 
@@ -60,6 +65,7 @@ pub unsafe extern "C" fn fb_device_open(
             device,
             queue,
             loss,
+            destroying: Mutex::default(),
         };
         give(out, opened);
         Ok(())
@@ -74,8 +80,11 @@ pub extern "C" fn fb_device_lost(device: &Device) -> u32 {
 #[no_mangle]
 pub extern "C" fn fb_device_destroy(device: &Device) {
     device.call(|| {
+        let _destroying = device.destroying.lock()?;
         device.device.destroy();
-        device.device.poll(wgpu::PollType::wait_indefinitely())?;
+        while device.alive().is_ok() {
+            device.device.poll(wgpu::PollType::wait_indefinitely())?;
+        }
         Ok(())
     });
 }

@@ -4,6 +4,7 @@
 mod adapter;
 mod device;
 mod failure;
+mod native;
 mod resource;
 mod submit;
 

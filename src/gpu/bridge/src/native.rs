@@ -1,0 +1,53 @@
+//! What WebGPU does not say about an adapter, asked of the API beneath it.
+
+#[derive(Default)]
+pub struct NativeInfo {
+    pub luid: u64,
+    pub memory_bytes: u64,
+}
+
+pub fn describe(adapter: &wgpu::Adapter) -> NativeInfo {
+    match adapter.get_info().backend {
+        #[cfg(not(target_vendor = "apple"))]
+        wgpu::Backend::Vulkan => unsafe { describe_vulkan(adapter) },
+        #[cfg(windows)]
+        wgpu::Backend::Dx12 => unsafe { describe_dx12(adapter) },
+        _ => None::<NativeInfo>,
+    }
+    .unwrap_or_default()
+}
+
+#[cfg(not(target_vendor = "apple"))]
+unsafe fn describe_vulkan(adapter: &wgpu::Adapter) -> Option<NativeInfo> {
+    use ash::vk;
+    let adapter = adapter.as_hal::<wgpu::hal::api::Vulkan>()?;
+    let (shared, device) = (adapter.shared_instance(), adapter.raw_physical_device());
+    let instance = shared.raw_instance();
+
+    let mut ids = vk::PhysicalDeviceIDProperties::default();
+    let version = instance.get_physical_device_properties(device).api_version;
+    if version.min(shared.instance_api_version()) >= vk::API_VERSION_1_1 {
+        let mut properties = vk::PhysicalDeviceProperties2::default().push_next(&mut ids);
+        instance.get_physical_device_properties2(device, &mut properties);
+    }
+    let luid = (ids.device_luid_valid == vk::TRUE).then_some(u64::from_le_bytes(ids.device_luid));
+
+    let memory = instance.get_physical_device_memory_properties(device);
+    let heaps = memory.memory_heaps_as_slice().iter();
+    let local = heaps.filter(|heap| heap.flags.contains(vk::MemoryHeapFlags::DEVICE_LOCAL));
+    Some(NativeInfo {
+        luid: luid.unwrap_or(0),
+        memory_bytes: local.map(|heap| heap.size).max().unwrap_or(0),
+    })
+}
+
+#[cfg(windows)]
+unsafe fn describe_dx12(adapter: &wgpu::Adapter) -> Option<NativeInfo> {
+    let adapter = adapter.as_hal::<wgpu::hal::api::Dx12>()?;
+    let description = adapter.raw_adapter().GetDesc2().ok()?;
+    let luid = description.AdapterLuid;
+    Some(NativeInfo {
+        luid: (u64::from(luid.HighPart as u32) << 32) | u64::from(luid.LowPart),
+        memory_bytes: description.DedicatedVideoMemory as u64,
+    })
+}
