@@ -1,0 +1,93 @@
+"""If, Loop and Scan run without CPU nodes, and agree with the CPU provider."""
+
+import numpy as np
+import pytest
+from runtime_support import create_session, growth, in_child, ramp, register
+
+# As in voice activity detectors: a flag from an input picks a branch, which branches on a shape.
+NESTED_IF = """g (int64 rate, float[N] x) => (float[N] y) <int64 high = {16000}, float w = {3}> {
+    is_high = Equal(rate, high)
+    scaled = Mul(x, w)
+    y = If(is_high) <
+        then_branch = outer () => (float[N] a) <int64 three = {3}> {
+            size = Size(x)
+            is_short = Equal(size, three)
+            a = If(is_short) <
+                then_branch = short () => (float[N] b) { b = Add(scaled, w) },
+                else_branch = long () => (float[N] c) { c = Sub(scaled, x) }>
+        },
+        else_branch = other () => (float[N] d) { d = Neg(scaled) }>
+}"""
+
+LOOP = """g (int64 n, bool go, TYPE[N] x) => (TYPE[N] last, TYPE[M, N] all) <int64 stop = {99}> {
+    last, all = Loop(n, go, x) <body = b (int64 i, bool c, TYPE[N] s)
+                                      => (bool more, TYPE[N] next, TYPE[N] seen) {
+        more = Less(i, stop)
+        next = Add(s, x)
+        seen = Sub(next, x)
+    }>
+}"""
+
+SCAN = """g (TYPE[N] first, TYPE[A, B] x) => (TYPE[N] last, TYPE[C, D] all) {
+    last, all = Scan(first, x) <num_scan_inputs = 1, ATTRIBUTES
+        body = b (TYPE[N] s, TYPE[N] row) => (TYPE[N] next, TYPE[N] seen) {
+            next = Add(s, row)
+            seen = Add(next, row)
+        }>
+}"""
+
+
+def assert_agrees(devices, graph, feeds):
+    ours, reference = create_session(devices, graph), create_session([], graph, cpu_nodes=True)
+    for feed in feeds:
+        for got, expected in zip(ours.run(None, feed), reference.run(None, feed), strict=True):
+            np.testing.assert_array_equal(got, expected, strict=True)
+
+
+def nested_if(devices):
+    feeds = [{"rate": np.array(rate), "x": ramp(n)} for rate in (16000, 8000) for n in (3, 700)]
+    assert_agrees(devices, NESTED_IF, feeds)
+
+
+def loop(devices):
+    for name, dtype in [("float", np.float32), ("float16", np.float16)]:
+        feeds = [
+            {"n": np.array(count), "go": np.array(True), "x": np.arange(3, dtype=dtype)}
+            for count in (1, 4, 1000)
+        ]
+        assert_agrees(devices, LOOP.replace("TYPE", name), feeds)
+
+
+def scan(devices):
+    variants = [
+        "",
+        "scan_input_directions = [1], scan_output_directions = [1],",
+        "scan_input_axes = [1], scan_output_axes = [1],",
+    ]
+    for name, dtype in [("float", np.float32), ("float16", np.float16)]:
+        for attributes in variants:
+            feeds = []
+            for size in (3, 600):
+                x = (np.arange(5 * size) % 7).astype(dtype).reshape(5, size)
+                x = x.T.copy() if "axes" in attributes else x
+                feeds.append({"first": np.ones(size, dtype), "x": x})
+            graph = SCAN.replace("TYPE", name).replace("ATTRIBUTES", attributes)
+            assert_agrees(devices, graph, feeds)
+
+
+def loop_state_stays_on_the_device(devices):
+    session = create_session(devices, LOOP.replace("TYPE", "float"))
+    feed = {"n": np.array(20), "go": np.array(True), "x": ramp()}
+    session.run(None, feed)
+    [change] = growth(devices, lambda: session.run(["last"], feed))
+    assert change["bytes_uploaded"] < 2 * ramp().nbytes
+    assert change["bytes_downloaded"] < 2 * ramp().nbytes
+
+
+def on_the_best_device(name):
+    globals()[name](register()[:1])
+
+
+@pytest.mark.parametrize("scenario", [nested_if, loop, scan, loop_state_stays_on_the_device])
+def test_control_flow(scenario):
+    in_child(on_the_best_device, scenario.__name__)
