@@ -4,6 +4,7 @@ file(STRINGS MIN_ONNXRUNTIME_VERSION FUSELAGE_MIN_ORT_VERSION)
 project(fuselage VERSION ${FUSELAGE_VERSION} LANGUAGES C CXX)
 
 option(FUSELAGE_BUILD_TESTS "Build the C++ tests" OFF)
+set(FUSELAGE_SANITIZE "" CACHE STRING "Sanitizers for the C++ code: address,undefined or thread")
 set(FUSELAGE_CARGO_DIR "${CMAKE_BINARY_DIR}/cargo" CACHE PATH "Where cargo builds the bridge")
 
 set(CMAKE_CXX_STANDARD 20)
@@ -39,6 +40,11 @@ if(MSVC)
 else()
   target_compile_options(fuselage PUBLIC -Wall -Wextra -Wno-sign-compare
     -Wno-missing-field-initializers)
+endif()
+if(FUSELAGE_SANITIZE)
+  target_compile_options(fuselage PUBLIC -fsanitize=${FUSELAGE_SANITIZE} -fno-sanitize-recover=all
+    -fno-omit-frame-pointer -g1)
+  target_link_options(fuselage PUBLIC -fsanitize=${FUSELAGE_SANITIZE})
 endif()
 
 add_library(onnxruntime_providers_webgpu SHARED)

@@ -15,7 +15,7 @@ if sys.version_info < (3, 11):
 import lint
 import native
 from vulkan import vulkan_environment
-from workspace import BUILD, VENV, VirtualEnvironment, prepended, run
+from workspace import BUILD, ROOT, VENV, VirtualEnvironment, prepended, run
 
 # PyTorch is large, so it stays out of the environment that everyone needs.
 MODELS_VENV = VirtualEnvironment(BUILD / "models-venv")
@@ -41,7 +41,16 @@ def test(arguments: list[str]) -> None:
     env = runtime_environment()
     run("ctest", "--test-dir", native.BUILD_FOLDER, "--output-on-failure", "-j2", env=env)
     run(VENV.python, "-m", "pytest", "-n2", *arguments, env=env)
+    if sys.platform != "win32":
+        sanitize([])
     lint.check_built_sources()
+
+
+def sanitize(arguments: list[str]) -> None:
+    """run the C++ tests under ASan and UBSan; takes other sanitizers' names"""
+    folder = native.build_sanitized(",".join(arguments) or "address,undefined")
+    env = vulkan_environment() | {"LSAN_OPTIONS": f"suppressions={ROOT}/tools/driver_leaks.supp"}
+    run("ctest", "--test-dir", folder, "--output-on-failure", env=env)
 
 
 def test_models(arguments: list[str]) -> None:
@@ -102,6 +111,7 @@ COMMANDS = {
     "demo": demo,
     "test": test,
     "test-models": test_models,
+    "sanitize": sanitize,
     "bench": bench,
     "build": build,
     "lint": check,

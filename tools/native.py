@@ -25,17 +25,17 @@ def use_build_tools() -> None:
         os.environ.update(prepended("PATH", conda_prefix("compiler", "gxx 13.*") / "bin"))
 
 
-def configure() -> None:
+def configure(folder: Path = BUILD_FOLDER, **overrides: str | Path) -> None:
     use_build_tools()
-    settings = {
+    settings: dict[str, str | Path] = {
         "CMAKE_BUILD_TYPE": "Release",
         "CMAKE_CXX_SCAN_FOR_MODULES": "OFF",  # clang-tidy rejects GCC's flags for it.
         "CMAKE_EXPORT_COMPILE_COMMANDS": "ON",
         "FUSELAGE_BUILD_TESTS": "ON",
         "Python_EXECUTABLE": VENV.python,
     }
-    definitions = [f"-D{name}={value}" for name, value in settings.items()]
-    run("cmake", "-B", BUILD_FOLDER, "-G", "Ninja", *definitions)
+    definitions = [f"-D{name}={value}" for name, value in (settings | overrides).items()]
+    run("cmake", "-B", folder, "-G", "Ninja", *definitions)
 
 
 def build(target: str = "all") -> None:
@@ -49,6 +49,21 @@ def build(target: str = "all") -> None:
     else:
         # A link, so that it stays current when Ninja is run by hand.
         (SITE / PACKAGE / LIBRARY_NAME).symlink_to(library)
+
+
+def build_sanitized(sanitizers: str) -> Path:
+    """Build the C++ tests with `-fsanitize=<sanitizers>`, and return their folder."""
+    folder = BUILD / f"sanitize-{sanitizers.replace(',', '-')}"
+    # No optimisation, for a quick build; the Rust is not instrumented, so it is shared.
+    cargo_folder = BUILD_FOLDER / "cargo"
+    configure(
+        folder,
+        CMAKE_BUILD_TYPE="None",
+        FUSELAGE_SANITIZE=sanitizers,
+        FUSELAGE_CARGO_DIR=cargo_folder,
+    )
+    run("cmake", "--build", folder, "--target", "unit_tests", "--parallel", str(CORES))
+    return folder
 
 
 def library_environment() -> dict[str, str]:
