@@ -24,13 +24,14 @@ class Error : public std::runtime_error {
 
 template <typename... Args>
 [[noreturn]] void fail(ErrorKind kind, fmt::format_string<Args...> format, Args&&... args) {
-  throw_error(kind, format, fmt::make_format_args(args...));
+  throw_error(kind, format.get(), fmt::make_format_args(args...));
 }
 
 // Rejects bad input. The arguments are evaluated even when `condition` holds.
 template <typename... Args>
 void require(bool condition, fmt::format_string<Args...> format, Args&&... args) {
-  if (!condition) throw_error(ErrorKind::InvalidArgument, format, fmt::make_format_args(args...));
+  if (!condition)
+    throw_error(ErrorKind::InvalidArgument, format.get(), fmt::make_format_args(args...));
 }
 
 }  // namespace fuselage

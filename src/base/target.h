@@ -18,6 +18,8 @@ struct Target {
   int64_t max_buffer_bytes = int64_t{256} << 20;
   // Workgroups that run at once. WebGPU does not say, so it is a guess from the kind of adapter.
   int compute_units = 32;
+  // Whether f32 products may round their operands to f16, to use matrix units.
+  bool f16_products = false;
 };
 
 }  // namespace fuselage

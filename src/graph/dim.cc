@@ -1,0 +1,356 @@
+#include "graph/dim.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "base/error.h"
+
+namespace fuselage {
+
+// A symbol, or a quotient that did not simplify.
+struct Atom {
+  int symbol = -1;
+  Dim numerator;
+  Dim denominator;
+  int64_t value = 0;
+  int64_t lowest = -1;  // negative where it may be negative
+  int weight = 1;
+  Hash hash;
+};
+using AtomPtr = std::shared_ptr<const Atom>;
+
+struct Term {
+  int64_t coefficient = 0;
+  std::vector<AtomPtr> atoms;  // sorted by hash
+};
+
+struct Polynomial {
+  ShapeEnv* env = nullptr;
+  std::vector<Term> terms;
+  int64_t constant = 0;
+  int weight = 0;
+  Hash hash;
+};
+
+namespace {
+
+// Past this many atoms an expression costs more to evaluate than it is likely to save.
+constexpr int kMaxWeight = 400;
+constexpr int64_t kHuge = int64_t{1} << 62;
+constexpr int64_t kMaxSymbol = int64_t{1} << 31;
+
+int64_t checked_add(int64_t a, int64_t b) {
+  using Limits = std::numeric_limits<int64_t>;
+  require(b > 0 ? a <= Limits::max() - b : a >= Limits::min() - b, "a size overflows 64 bits");
+  return a + b;
+}
+
+int64_t checked_multiply(int64_t a, int64_t b) {
+  const double estimate = std::abs(static_cast<double>(a) * static_cast<double>(b));
+  require(a == 1 || b == 1 || estimate < 9.2e18, "a size overflows 64 bits");
+  return a * b;
+}
+
+int64_t floor_divide(int64_t a, int64_t b) {
+  require(b != 0, "a size is divided by zero");
+  if (b == -1) return checked_multiply(a, -1);
+  return a / b - static_cast<int64_t>(a % b != 0 && (a < 0) != (b < 0));
+}
+
+bool atom_before(const AtomPtr& a, const AtomPtr& b) { return a->hash < b->hash; }
+
+bool term_before(const Term& a, const Term& b) {
+  return std::ranges::lexicographical_compare(a.atoms, b.atoms, atom_before);
+}
+
+Polynomial expand(const Dim& dim) {
+  return dim.is_constant() ? Polynomial{.constant = dim.hint()} : *dim.polynomial();
+}
+
+ShapeEnv* env_of(const Dim& a, const Dim& b) { return (a.is_constant() ? b : a).polynomial()->env; }
+
+template <typename AtomValue>
+int64_t sum_terms(const Polynomial& polynomial, AtomValue value_of) {
+  int64_t sum = polynomial.constant;
+  for (const Term& term : polynomial.terms) {
+    int64_t value = term.coefficient;
+    for (const AtomPtr& atom : term.atoms) value = checked_multiply(value, value_of(*atom));
+    sum = checked_add(sum, value);
+  }
+  return sum;
+}
+
+std::optional<int64_t> lowest_value(const Dim& dim) {
+  if (dim.is_constant()) return dim.hint();
+  for (const Term& term : dim.polynomial()->terms) {
+    const auto negative = [](const AtomPtr& atom) { return atom->lowest < 0; };
+    if (term.coefficient < 0 || std::ranges::any_of(term.atoms, negative)) return {};
+  }
+  return sum_terms(*dim.polynomial(), [](const Atom& atom) { return atom.lowest; });
+}
+
+Dim from_atom(ShapeEnv* env, Atom atom) {
+  return Dim(Polynomial{env, {Term{1, {std::make_shared<Atom>(std::move(atom))}}}});
+}
+
+// Slice limits such as INT64_MAX compare the same way with any size.
+bool is_huge(const Dim& dim) {
+  return dim.is_constant() && (dim.hint() > kHuge || dim.hint() < -kHuge);
+}
+
+bool needs_no_guard(const Dim& a, const Dim& b) {
+  return (a.is_constant() && b.is_constant()) || is_huge(a) || is_huge(b);
+}
+
+}  // namespace
+
+Dim::Dim(Polynomial polynomial) {
+  std::ranges::sort(polynomial.terms, term_before);
+  std::vector<Term> merged;
+  for (Term& term : polynomial.terms) {
+    if (term.atoms.empty()) {
+      polynomial.constant = checked_add(polynomial.constant, term.coefficient);
+    } else if (!merged.empty() && !term_before(merged.back(), term)) {
+      merged.back().coefficient = checked_add(merged.back().coefficient, term.coefficient);
+    } else {
+      merged.push_back(std::move(term));
+    }
+  }
+  std::erase_if(merged, [](const Term& term) { return term.coefficient == 0; });
+  polynomial.terms = std::move(merged);
+  value_ = sum_terms(polynomial, [](const Atom& atom) { return atom.value; });
+  if (polynomial.terms.empty()) return;
+
+  polynomial.hash = Hash().add(polynomial.constant);
+  polynomial.weight = 0;
+  for (const Term& term : polynomial.terms) {
+    polynomial.hash.add(term.coefficient).add(term.atoms.size());
+    for (const AtomPtr& atom : term.atoms) {
+      polynomial.hash.add(atom->hash);
+      polynomial.weight += atom->weight;
+    }
+  }
+  polynomial_ = std::make_shared<Polynomial>(std::move(polynomial));
+}
+
+int64_t Dim::pin() const {
+  if (polynomial_) polynomial_->env->record(*this - value_, Guard::Relation::Zero);
+  return value_;
+}
+
+int64_t Dim::bucket() const {
+  if (is_constant()) return value_;
+  if (*this <= 4) return 4;
+  int64_t limit = 32;
+  while (limit < kHuge / 4 && *this > limit) limit *= 4;
+  return limit == 32 ? limit : limit / 4 * 3;
+}
+
+bool Dim::surely_non_negative() const {
+  return value_ >= 0 && lowest_value(*this).value_or(-1) >= 0;
+}
+
+bool Dim::surely_multiple_of(const Dim& divisor) const { return split(divisor).rest.is(0); }
+
+Dim::Split Dim::split(const Dim& divisor) const {
+  if (divisor.is(1)) return {*this, 0};
+  if (divisor.is_constant() && divisor.value_ <= 0) return {0, *this};
+  if (is_constant() && divisor.is_constant()) {
+    const int64_t rest = value_ % divisor.value_;
+    return {floor_divide(value_, divisor.value_), rest < 0 ? rest + divisor.value_ : rest};
+  }
+  if (is_constant()) return {0, *this};
+
+  Term unit{divisor.value_, {}};
+  if (const Polynomial* other = divisor.polynomial()) {
+    unit = other->terms.back();
+    if (other->terms.size() > 1 || other->constant != 0) {
+      // A sum divides only its multiples; one of its terms tells which multiple to try.
+      const Dim guess = split(Dim(Polynomial{other->env, {unit}})).quotient;
+      return (guess * divisor).hash() == hash() ? Split{guess, 0} : Split{0, *this};
+    }
+  }
+  Polynomial quotient{polynomial_->env};
+  Polynomial rest{polynomial_->env, {}, polynomial_->constant};
+  if (divisor.is_constant()) {
+    const Split constant = Dim(polynomial_->constant).split(divisor);
+    quotient.constant = constant.quotient.value_;
+    rest.constant = constant.rest.value_;
+  }
+  for (const Term& term : polynomial_->terms) {
+    if (term.coefficient % unit.coefficient == 0 &&
+        std::ranges::includes(term.atoms, unit.atoms, atom_before)) {
+      Term& reduced = quotient.terms.emplace_back(Term{term.coefficient / unit.coefficient, {}});
+      std::ranges::set_difference(term.atoms, unit.atoms, std::back_inserter(reduced.atoms),
+                                  atom_before);
+    } else {
+      rest.terms.push_back(term);
+    }
+  }
+  return {Dim(std::move(quotient)), Dim(std::move(rest))};
+}
+
+int64_t Dim::evaluate(std::span<const int64_t> symbols) const {
+  if (is_constant()) return value_;
+  return sum_terms(*polynomial_, [&](const Atom& atom) {
+    if (atom.symbol >= 0) return symbols[atom.symbol];
+    return floor_divide(atom.numerator.evaluate(symbols), atom.denominator.evaluate(symbols));
+  });
+}
+
+Hash Dim::hash() const { return polynomial_ ? polynomial_->hash : Hash().add(value_); }
+
+std::string Dim::text() const {
+  if (is_constant()) return std::to_string(value_);
+  std::vector<std::string> terms;
+  for (const Term& term : polynomial_->terms) {
+    std::vector<std::string> factors;
+    if (term.coefficient != 1) factors.push_back(std::to_string(term.coefficient));
+    for (const AtomPtr& atom : term.atoms) {
+      factors.push_back(atom->symbol >= 0 ? fmt::format("s{}", atom->symbol)
+                                          : fmt::format("(({})/({}))", atom->numerator.text(),
+                                                        atom->denominator.text()));
+    }
+    terms.push_back(fmt::format("{}", fmt::join(factors, "*")));
+  }
+  if (polynomial_->constant != 0) terms.push_back(std::to_string(polynomial_->constant));
+  return fmt::format("{}", fmt::join(terms, "+"));
+}
+
+Dim operator+(const Dim& a, const Dim& b) {
+  if (a.is_constant() && b.is_constant()) return checked_add(a.hint(), b.hint());
+  if (a.is(0) || b.is(0)) return a.is(0) ? b : a;
+  Polynomial sum = expand(a);
+  const Polynomial other = expand(b);
+  sum.env = env_of(a, b);
+  sum.constant = checked_add(sum.constant, other.constant);
+  sum.terms.insert(sum.terms.end(), other.terms.begin(), other.terms.end());
+  return Dim(std::move(sum));
+}
+
+Dim operator-(const Dim& a) {
+  return a.is_constant() && a.hint() != std::numeric_limits<int64_t>::min() ? Dim(-a.hint())
+                                                                            : a * -1;
+}
+
+Dim operator-(const Dim& a, const Dim& b) { return a + -b; }
+
+Dim operator*(const Dim& a, const Dim& b) {
+  if (a.is_constant() && b.is_constant()) return checked_multiply(a.hint(), b.hint());
+  if (a.is(1) || b.is(1)) return a.is(1) ? b : a;
+  Polynomial left = expand(a);
+  Polynomial right = expand(b);
+  if (left.weight * right.weight > kMaxWeight * 4) return checked_multiply(a.pin(), b.pin());
+  left.terms.push_back({left.constant, {}});
+  right.terms.push_back({right.constant, {}});
+  Polynomial result{env_of(a, b)};
+  for (const Term& x : left.terms) {
+    for (const Term& y : right.terms) {
+      Term term{checked_multiply(x.coefficient, y.coefficient), {}};
+      if (term.coefficient == 0) continue;
+      std::ranges::merge(x.atoms, y.atoms, std::back_inserter(term.atoms), atom_before);
+      result.terms.push_back(std::move(term));
+    }
+  }
+  return Dim(std::move(result));
+}
+
+Dim operator/(const Dim& a, const Dim& b) {
+  if (a.is_constant() && b.is_constant()) return floor_divide(a.hint(), b.hint());
+  if (b <= 0) {
+    require(b != 0, "a size is divided by zero");
+    return -a / -b;
+  }
+  const auto [quotient, rest] = a.split(b);
+  if (rest.surely_non_negative() && (b - rest - 1).surely_non_negative()) return quotient;
+  const int weight = expand(rest).weight + expand(b).weight + 1;
+  if (weight > kMaxWeight) return quotient + floor_divide(rest.pin(), b.pin());
+
+  Atom atom{.numerator = rest, .denominator = b, .weight = weight};
+  atom.value = floor_divide(rest.hint(), b.hint());
+  atom.hash.add(rest.hash()).add(b.hash());
+  if (const int64_t lowest = lowest_value(rest).value_or(-1); lowest >= 0) {
+    atom.lowest = b.is_constant() ? lowest / b.hint() : 0;
+  }
+  return quotient + from_atom(env_of(rest, b), std::move(atom));
+}
+
+Dim operator%(const Dim& a, const Dim& b) { return a - a / b * b; }
+Dim ceil_div(const Dim& a, const Dim& b) { return (a + b - 1) / b; }
+Dim min(const Dim& a, const Dim& b) { return a <= b ? a : b; }
+Dim max(const Dim& a, const Dim& b) { return b <= a ? a : b; }
+
+bool operator==(const Dim& a, const Dim& b) {
+  const bool equal = a.hint() == b.hint();
+  if (!needs_no_guard(a, b) && a.hash() != b.hash()) {
+    env_of(a, b)->record(a - b, equal ? Guard::Relation::Zero : Guard::Relation::NonZero);
+  }
+  return equal;
+}
+
+bool operator<=(const Dim& a, const Dim& b) {
+  const bool holds = a.hint() <= b.hint();
+  if (!needs_no_guard(a, b)) {
+    env_of(a, b)->record(holds ? b - a : a - b - 1, Guard::Relation::NonNegative);
+  }
+  return holds;
+}
+
+Dim product(std::span<const Dim> dims) {
+  Dim result = 1;
+  for (const Dim& dim : dims) result = result * dim;
+  return result;
+}
+
+std::string text_of(std::span<const Dim> shape) {
+  std::vector<int64_t> values;
+  for (const Dim& dim : shape) values.push_back(dim.hint());
+  return fmt::format("[{}]", fmt::join(values, ","));
+}
+
+bool Guard::holds(std::span<const int64_t> symbols) const {
+  const int64_t value = dim.evaluate(symbols);
+  if (relation == Relation::NonNegative) return value >= 0;
+  return (value == 0) == (relation == Relation::Zero);
+}
+
+Dim ShapeEnv::symbol(int64_t value, int64_t lowest) {
+  if (value < lowest || value > kMaxSymbol) return pinned_symbol(value);
+  Atom atom{.symbol = static_cast<int>(values_.size()), .value = value, .lowest = lowest};
+  atom.hash.add("symbol").add(atom.symbol);
+  values_.push_back(value);
+  ranges_.push_back({lowest, kMaxSymbol});
+  return from_atom(this, std::move(atom));
+}
+
+Dim ShapeEnv::pinned_symbol(int64_t value) {
+  values_.push_back(value);
+  ranges_.push_back({value, value});
+  return value;
+}
+
+void ShapeEnv::record(const Dim& dim, Guard::Relation relation) {
+  if (dim.is_constant()) return;
+  if (relation == Guard::Relation::NonNegative && dim.surely_non_negative()) return;
+  if (relation == Guard::Relation::NonZero && (dim - 1).surely_non_negative()) return;
+  if (recorded_.insert(dim.hash().add(static_cast<uint64_t>(relation))).second) {
+    guards_.push_back({dim, relation});
+  }
+}
+
+bool ShapeEnv::holds(std::span<const int64_t> symbols) const {
+  if (symbols.size() != ranges_.size()) return false;
+  for (size_t i = 0; i < symbols.size(); ++i) {
+    if (symbols[i] < ranges_[i].lowest || symbols[i] > ranges_[i].highest) return false;
+  }
+  try {
+    return std::ranges::all_of(guards_, [&](const Guard& guard) { return guard.holds(symbols); });
+  } catch (const Error&) {
+    return false;  // An overflow: tracing again will name the node.
+  }
+}
+
+}  // namespace fuselage

@@ -1,0 +1,108 @@
+// Sizes that know both today's value and how they follow from the inputs.
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/hash.h"
+
+namespace fuselage {
+
+struct Polynomial;
+
+// Arithmetic builds an expression. A comparison answers for today's values and records a guard, so
+// that the plan is reused only where the answer is the same. Overflow is an error.
+class Dim {
+ public:
+  Dim() = default;
+  template <std::integral T>
+  Dim(T value) : value_(static_cast<int64_t>(value)) {}  // NOLINT(google-explicit-constructor)
+  explicit Dim(Polynomial polynomial);
+
+  bool is_constant() const { return !polynomial_; }
+  // Whether it is `value` for every input. Records nothing.
+  bool is(int64_t value) const { return is_constant() && value_ == value; }
+  // Today's value, unguarded: only for messages and for choices that are right at any value.
+  int64_t hint() const { return value_; }
+  // Today's value, guarded: any other value needs a new plan.
+  int64_t pin() const;
+  // A constant's value, or a typical one from a coarse, guarded range. For tuning.
+  int64_t bucket() const;
+
+  bool surely_non_negative() const;
+  bool surely_multiple_of(const Dim& divisor) const;
+  struct Split;
+  // The terms that `divisor` divides, divided, and the others. Records nothing.
+  Split split(const Dim& divisor) const;
+
+  int64_t evaluate(std::span<const int64_t> symbols) const;
+  Hash hash() const;
+  std::string text() const;
+  const Polynomial* polynomial() const { return polynomial_.get(); }
+
+ private:
+  int64_t value_ = 0;
+  std::shared_ptr<const Polynomial> polynomial_;
+};
+
+struct Dim::Split {
+  Dim quotient;
+  Dim rest;
+};
+
+Dim operator+(const Dim& a, const Dim& b);
+Dim operator-(const Dim& a, const Dim& b);
+Dim operator-(const Dim& a);
+Dim operator*(const Dim& a, const Dim& b);
+Dim operator/(const Dim& a, const Dim& b);  // rounds down
+Dim operator%(const Dim& a, const Dim& b);  // has the sign of `b`
+Dim ceil_div(const Dim& a, const Dim& b);
+Dim min(const Dim& a, const Dim& b);
+Dim max(const Dim& a, const Dim& b);
+bool operator==(const Dim& a, const Dim& b);
+bool operator<=(const Dim& a, const Dim& b);
+inline bool operator<(const Dim& a, const Dim& b) { return !(b <= a); }
+inline bool operator>(const Dim& a, const Dim& b) { return !(a <= b); }
+inline bool operator>=(const Dim& a, const Dim& b) { return b <= a; }
+
+using Shape = std::vector<Dim>;
+Dim product(std::span<const Dim> dims);
+std::string text_of(std::span<const Dim> shape);  // today's values, for messages
+
+struct Guard {
+  enum class Relation { Zero, NonZero, NonNegative };
+  Dim dim;
+  Relation relation;
+  bool holds(std::span<const int64_t> symbols) const;
+};
+
+// The symbols and guards of one trace. Its Dims may outlive it, but then only to be evaluated.
+class ShapeEnv {
+ public:
+  // The next symbol, guarded to lie from `lowest` up to 2^31.
+  Dim symbol(int64_t value, int64_t lowest);
+  // The next symbol, guarded to keep its value.
+  Dim pinned_symbol(int64_t value);
+  void record(const Dim& dim, Guard::Relation relation);
+
+  const std::vector<int64_t>& values() const { return values_; }
+  const std::vector<Guard>& guards() const { return guards_; }
+  bool holds(std::span<const int64_t> symbols) const;
+
+ private:
+  struct Range {
+    int64_t lowest;
+    int64_t highest;
+  };
+  std::vector<int64_t> values_;
+  std::vector<Range> ranges_;
+  std::vector<Guard> guards_;
+  HashSet recorded_;
+};
+
+}  // namespace fuselage

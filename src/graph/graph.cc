@@ -1,0 +1,263 @@
+#include "graph/graph.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstring>
+
+#include "base/error.h"
+#include "graph/math.h"
+
+namespace fuselage {
+namespace {
+
+constexpr int kMaxViewSize = 160;
+
+// A map that only rearranges elements, or that reads nothing and costs next to nothing.
+bool is_view(const Node& node) {
+  if (node.kind != Node::Kind::Map || node.placement != Placement::Auto) return false;
+  const Expr& body = node.operands[0].body;
+  if (body->op == Op::Literal) return true;
+  const auto reads = [](const Expr& arg) { return arg->reads_memory; };
+  return body->op == Op::Load && body->tree_size <= kMaxViewSize &&
+         std::ranges::none_of(body->args, reads);
+}
+
+Expr load(const Node* node, Index coords, const Expr& mask) {
+  coords.push_back(mask);
+  return Expr(ExprNode{
+      .op = Op::Load, .type = compute_type(node->dtype), .args = std::move(coords), .node = node});
+}
+
+// Whether `x` already holds a value of `dtype`.
+bool holds(DType dtype, const Expr& x) {
+  if (x->op == Op::Select) return holds(dtype, x->args[1]) && holds(dtype, x->args[2]);
+  return x->op == Op::Load && x->node->dtype == dtype;
+}
+
+}  // namespace
+
+Graph& Value::graph() const { return *node_->graph; }
+DType Value::dtype() const { return node_->dtype; }
+const Shape& Value::shape() const { return node_->shape; }
+int Value::rank() const { return static_cast<int>(node_->shape.size()); }
+Dim Value::size() const { return product(node_->shape); }
+bool Value::empty() const { return node_->empty; }
+
+const Dim& Value::dim(int axis) const {
+  require(axis >= -rank() && axis < rank(), "a tensor of rank {} has no axis {}", rank(), axis);
+  return node_->shape[axis < 0 ? axis + rank() : axis];
+}
+
+Expr Value::at(const Index& coords, const Expr& mask) const {
+  require(coords.size() == node_->shape.size(), "expected a tensor of rank {}, not {}",
+          coords.size(), rank());
+  if (empty() || mask.is_false()) return zero(compute_type(dtype()));
+  Index position = coords;
+  for (int axis = 0; axis < rank(); ++axis) {
+    position[axis] = dim(axis).is(1) ? Expr(0) : cast(Type::Index, coords[axis]);
+  }
+  if (is_view(*node_)) return node_->operands[0].at(position, mask);
+  if (node_->kind == Node::Kind::Constant && size().is(1)) {
+    std::array<std::byte, 8> bytes{};
+    node_->reader(0, std::span(bytes).first(byte_size(dtype(), 1)));
+    return masked(decode_element(dtype(), bytes, 0), mask);
+  }
+  return load(node_, std::move(position), mask);
+}
+
+Expr Value::broadcast_at(const Index& coords, const Expr& mask) const {
+  require(coords.size() >= node_->shape.size(), "a tensor of rank {} cannot broadcast to rank {}",
+          rank(), coords.size());
+  Index own(coords.end() - rank(), coords.end());
+  for (int axis = 0; axis < rank(); ++axis) {
+    if (dim(axis) == 1) own[axis] = 0;
+  }
+  return at(own, mask);
+}
+
+Expr Value::at_flat(const Expr& position, const Expr& mask) const {
+  return at(unflatten(position, shape()), mask);
+}
+
+Operand::Operand(Shape extents, const Body& body, int64_t rereads)
+    : extents(std::move(extents)), body(body(coordinates(this->extents))), rereads(rereads) {}
+
+Expr Operand::at(const Index& coords, const Expr& mask) const {
+  return masked(substitute(body, coords), mask);
+}
+
+Value Graph::add(Node node) {
+  require(node.shape.size() <= kMaxRank, "a tensor has rank {}; the limit is {}", node.shape.size(),
+          kMaxRank);
+  node.constant = node.kind != Node::Kind::Input && node.input < 0;
+  node.hash.add(static_cast<uint64_t>(node.kind)).add(static_cast<uint64_t>(node.dtype));
+  node.hash.add(static_cast<uint64_t>(node.placement)).add(node.input).add(node.shape.size());
+  for (const Dim& dim : node.shape) {
+    if (dim <= 0) {
+      if (dim < 0)
+        fail(ErrorKind::InvalidArgument, "shape {} has a negative size", text_of(node.shape));
+      node.empty = true;
+    }
+    node.hash.add(dim.hash());
+    node.constant &= dim.is_constant();
+  }
+  if (node.primitive) node.hash.add(node.primitive->describe());
+  if (node.base != nullptr) {
+    node.hash.add(node.base->hash);
+    node.constant = false;
+  }
+  for (const Operand& operand : node.operands) {
+    node.hash.add(operand.body->hash);
+    node.constant &= !operand.body->symbolic;
+    for (const Dim& extent : operand.extents) {
+      node.hash.add(extent.hash());
+      node.constant &= extent.is_constant();
+    }
+  }
+  for (const Expr& read : loads_of(node)) node.constant &= read->node->constant;
+
+  const Node*& known = by_hash_[node.hash];
+  if (known == nullptr) {
+    node.graph = this;
+    node.id = static_cast<int>(nodes_.size());
+    node.origin = origin_;
+    known = &nodes_.emplace_back(std::move(node));
+  }
+  return Value(known);
+}
+
+Value Graph::input(int index, DType dtype, Shape shape) {
+  return add(
+      {.kind = Node::Kind::Input, .dtype = dtype, .shape = std::move(shape), .input = index});
+}
+
+Value Graph::constant(const Hash& identity, DType dtype, Shape shape, ConstantReader reader) {
+  return add({.kind = Node::Kind::Constant,
+              .dtype = dtype,
+              .shape = std::move(shape),
+              .reader = std::move(reader),
+              .hash = identity});
+}
+
+Value Graph::constant(DType dtype, Shape shape, std::vector<std::byte> bytes) {
+  for (Dim& dim : shape) dim = dim.pin();
+  require(std::ssize(bytes) == byte_size(dtype, product(shape).hint()),
+          "a constant of shape {} has {} bytes", text_of(shape), bytes.size());
+  Hash identity;
+  for (const std::byte byte : bytes) identity.add(static_cast<uint64_t>(byte));
+  return constant(identity, dtype, std::move(shape),
+                  [bytes = std::move(bytes)](size_t offset, std::span<std::byte> into) {
+                    std::copy_n(bytes.data() + offset, into.size(), into.data());
+                  });
+}
+
+Value Graph::map(DType dtype, Shape shape, const Body& body, Placement placement) {
+  Operand operand(shape, body);
+  if (!holds(dtype, operand.body)) operand.body = narrow(dtype, operand.body);
+  if (const Node* source = operand.body->node; source != nullptr && placement == Placement::Auto) {
+    const auto same = [](const Dim& a, const Dim& b) { return a.hash() == b.hash(); };
+    if (source->dtype == dtype && std::ranges::equal(source->shape, shape, same) &&
+        operand.body.same_as(load(source, coordinates(shape), true))) {
+      return Value(source);
+    }
+  }
+  return add({.kind = Node::Kind::Map,
+              .dtype = dtype,
+              .shape = std::move(shape),
+              .operands = {std::move(operand)},
+              .placement = placement});
+}
+
+Value Graph::kernel(std::shared_ptr<const Primitive> primitive, DType dtype, Shape shape,
+                    std::vector<Operand> operands) {
+  return add(
+      {Node::Kind::Kernel, dtype, std::move(shape), std::move(operands), std::move(primitive)});
+}
+
+Value Graph::update(std::shared_ptr<const Primitive> primitive, Value base,
+                    std::vector<Operand> operands) {
+  return add({Node::Kind::Kernel, base.dtype(), base.shape(), std::move(operands),
+              std::move(primitive), Placement::Stored, private_copy(base).node()});
+}
+
+Value Graph::private_copy(Value x) {
+  // A number that no other node has keeps it apart, and from counting as constant.
+  return add({.kind = Node::Kind::Map,
+              .dtype = x.dtype(),
+              .shape = x.shape(),
+              .operands = {Operand(x.shape(), [&](const Index& i) { return x.at(i); })},
+              .placement = Placement::Stored,
+              .input = static_cast<int>(nodes_.size())});
+}
+
+void Graph::replace(Value old, Value replacement) {
+  Node& node = nodes_[old->id];
+  node.operands = {Operand(
+      node.shape, [&](const Index& i) { return replacement.at_flat(flatten(i, node.shape)); })};
+  node.kind = Node::Kind::Map;
+  node.primitive = nullptr;
+  node.base = nullptr;
+  node.placement = Placement::Auto;
+}
+
+std::vector<Value> Graph::live_nodes(std::span<const Value> outputs) const {
+  std::vector<std::vector<const Node*>> sources(nodes_.size());
+  std::vector<bool> live(nodes_.size());
+  std::vector<const Node*> stack;
+  for (const Value output : outputs) stack.push_back(output.node());
+  while (!stack.empty()) {
+    const Node* node = stack.back();
+    stack.pop_back();
+    if (live[node->id] || node->empty) continue;
+    live[node->id] = true;
+    for (const Expr& read : loads_of(*node)) sources[node->id].push_back(read->node);
+    if (node->base != nullptr) sources[node->id].push_back(node->base);
+    stack.insert(stack.end(), sources[node->id].begin(), sources[node->id].end());
+  }
+  // The model's own order, except that a replacement comes just before what it replaced.
+  std::vector<Value> order;
+  for (const Node& next : nodes_) {
+    stack.push_back(&next);
+    while (!stack.empty()) {
+      const Node* node = stack.back();
+      if (std::vector<const Node*>& waiting = sources[node->id]; !waiting.empty()) {
+        stack.push_back(waiting.back());
+        waiting.pop_back();
+        continue;
+      }
+      if (live[node->id]) order.emplace_back(node);
+      live[node->id] = false;
+      stack.pop_back();
+    }
+  }
+  return order;
+}
+
+std::vector<Expr> loads_of(const Node& node) {
+  std::vector<Expr> loads;
+  for (const Operand& operand : node.operands) {
+    visit(operand.body, [&](const Expr& part) {
+      if (part->op == Op::Load) loads.push_back(part);
+    });
+  }
+  return loads;
+}
+
+Expr inline_load(const Expr& load) {
+  return load->node->operands[0].at({load->args.begin(), load->args.end() - 1}, load->args.back());
+}
+
+Expr decode_element(DType dtype, std::span<const std::byte> bytes, int64_t position) {
+  const int bits = bit_width(dtype);
+  uint64_t raw = 0;
+  std::memcpy(&raw, &bytes[position * bits / 8], (bits + 7) / 8);
+  raw >>= position * bits % 8;
+  if (dtype == DType::F32) return std::bit_cast<float>(static_cast<uint32_t>(raw));
+  if (dtype == DType::F64) return std::bit_cast<double>(raw);
+  if (dtype == DType::BF16) return std::bit_cast<float>(static_cast<uint32_t>(raw << 16));
+  if (dtype == DType::F16) return half_to_float(static_cast<uint16_t>(raw));
+  return narrow(dtype, Expr::literal(compute_type(dtype), static_cast<int64_t>(raw)));
+}
+
+}  // namespace fuselage

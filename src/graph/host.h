@@ -1,0 +1,37 @@
+// Shape arithmetic: evaluates, on demand, the small tensors that lowerings need to look at.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+
+#include "graph/graph.h"
+
+namespace fuselage {
+
+// Thrown when a value is known only once earlier nodes have run on the GPU.
+struct NeedsGpuResult : std::exception {};
+
+class HostEvaluator {
+ public:
+  // Gives the elements of an input of the graph, recording what the plan then depends on.
+  using InputReader = std::function<std::vector<Expr>(const Node&)>;
+  explicit HostEvaluator(InputReader read_input) : read_input_(std::move(read_input)) {}
+
+  std::vector<Dim> integers(Value x);
+  std::vector<double> reals(Value x);  // pins what they depend on
+  // The elements, if `x` is small, not float, and follows from sizes and constants alone.
+  std::optional<std::vector<Dim>> from_sizes(Value x);
+
+ private:
+  std::vector<Expr> elements(Value x);
+  Expr element(const Node& node, int64_t position);
+  Expr close(const Expr& expr);
+
+  InputReader read_input_;
+  std::map<std::pair<int, int64_t>, Expr> known_;
+  int depth_ = 0;
+  bool may_read_inputs_ = true;
+};
+
+}  // namespace fuselage

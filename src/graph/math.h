@@ -1,0 +1,47 @@
+// Functions of scalar expressions. Unless noted they take and give F32.
+#pragma once
+
+#include <limits>
+
+#include "graph/expr.h"
+
+namespace fuselage {
+
+inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
+Expr exp(const Expr& x);
+Expr log(const Expr& x);
+Expr sqrt(const Expr& x);
+Expr rsqrt(const Expr& x);
+Expr sin(const Expr& x);
+Expr cos(const Expr& x);
+Expr tanh(const Expr& x);
+Expr erf(const Expr& x);
+Expr sigmoid(const Expr& x);
+Expr pow(const Expr& x, const Expr& y);
+Expr floor(const Expr& x);
+Expr ceil(const Expr& x);
+Expr round(const Expr& x);  // ties to even
+Expr gelu(const Expr& x);
+Expr gelu_tanh(const Expr& x);
+Expr is_nan(const Expr& x);  // gives Bool, and takes any type
+
+// These take any numeric type; a NaN operand gives NaN.
+Expr abs(const Expr& x);
+Expr maximum(const Expr& a, const Expr& b);
+Expr minimum(const Expr& a, const Expr& b);
+
+// The extremes of a type: infinities for floats.
+Expr lowest_of(DType dtype);
+Expr highest_of(DType dtype);
+// Converts as a store and a load would: floats are rounded and narrow integers wrap.
+Expr convert(DType dtype, const Expr& x);
+// Converts to the type that `dtype` is computed in. Narrow integers wrap; floats keep 32 bits.
+Expr narrow(DType dtype, const Expr& x);
+bool is_rounding(const Expr& x);  // whether `x` is `convert` rounding its operand to f16
+
+// The 16 bits of an f16 or bf16, as U32.
+Expr half_bits(const Expr& x);
+Expr bfloat_bits(const Expr& x);
+
+}  // namespace fuselage

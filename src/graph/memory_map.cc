@@ -1,0 +1,87 @@
+#include "graph/memory_map.h"
+
+#include <numeric>
+
+namespace fuselage {
+
+void MemoryMap::store(const Node& node, std::vector<int> order) {
+  if (order.empty()) {
+    order.resize(node.shape.size());
+    std::iota(order.begin(), order.end(), 0);
+  }
+  stored_[node.id] = true;
+  orders_[node.id] = std::move(order);
+}
+
+Shape MemoryMap::physical_shape(const Node& node) const {
+  Shape shape;
+  for (const int axis : order(node)) shape.push_back(node.shape[axis]);
+  return shape;
+}
+
+Expr MemoryMap::address(const Node& node, const Index& coords) const {
+  Index physical;
+  for (const int axis : order(node)) physical.push_back(coords[axis]);
+  return flatten(physical, physical_shape(node));
+}
+
+Index MemoryMap::coords_at(const Node& node, const Expr& address) const {
+  const Index physical = unflatten(address, physical_shape(node));
+  Index coords(physical.size());
+  for (size_t i = 0; i < physical.size(); ++i) coords[order(node)[i]] = physical[i];
+  return coords;
+}
+
+Expr MemoryMap::resolve(const Expr& expr) const {
+  return rewrite(expr, [&](const Expr& load) {
+    if (load->op != Op::Load) return load;
+    if (const auto found = resolved_.find(load->hash); found != resolved_.end())
+      return found->second;
+    const Node& node = *load->node;
+    Expr result = is_stored(node)
+                      ? Expr(ExprNode{.op = Op::Fetch,
+                                      .type = load.type(),
+                                      .args = {address(node, load->args), load->args.back()},
+                                      .node = &node})
+                      : resolve(inline_load(load));
+    return resolved_[load->hash] = result;
+  });
+}
+
+Expr dominant_fetch(const Expr& resolved) {
+  Expr best;
+  std::tuple<bool, int64_t, int> best_rank;
+  visit(resolved, [&](const Expr& part) {
+    if (part->op != Op::Fetch) return;
+    const Node& node = *part->node;
+    const int64_t size = product(node.shape).hint();
+    // Among equals, an activation's layout matters more than a weight's, and the latest most.
+    const std::tuple rank{size > 64 && !node.constant, size, node.id};
+    if (!best.defined() || rank > best_rank) {
+      best = part;
+      best_rank = rank;
+    }
+  });
+  return best;
+}
+
+int64_t stride_along(const Expr& fetch, int var) {
+  if (!fetch.defined()) return 0;
+  const Expr& address = fetch->args[0];
+  const auto moves = [var](const Expr& term) { return (term->vars >> var & 1) != 0; };
+  if (address->op != Op::Affine) return moves(address) ? 1 : 0;
+  int64_t least = 0;
+  for (size_t i = 0; i < address->args.size(); ++i) {
+    const int64_t stride = std::abs(address->dims[i].hint());
+    if (moves(address->args[i]) && (least == 0 || stride < least)) least = stride;
+  }
+  return least;
+}
+
+int window_count(const Node& node, const Target& target) {
+  const Dim elements = product(node.shape);
+  const int64_t per_window = target.max_binding_bytes * 8 / bit_width(node.dtype);
+  return elements <= per_window ? 1 : static_cast<int>(ceil_div(elements, per_window).pin());
+}
+
+}  // namespace fuselage

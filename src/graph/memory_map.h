@@ -1,0 +1,49 @@
+#pragma once
+
+#include "graph/graph.h"
+
+namespace fuselage {
+
+// Which nodes are in memory, and in what order their axes lie there.
+class MemoryMap {
+ public:
+  explicit MemoryMap(size_t node_count) : stored_(node_count), orders_(node_count) {}
+
+  bool is_stored(const Node& node) const { return stored_[node.id]; }
+  // `order` lists axes from the outermost; empty means row-major. Decide before resolving readers.
+  void store(const Node& node, std::vector<int> order = {});
+  const std::vector<int>& order(const Node& node) const { return orders_[node.id]; }
+
+  Expr address(const Node& node, const Index& coords) const;
+  Index coords_at(const Node& node, const Expr& address) const;
+  // Inlines the maps that are not stored, and turns the remaining Loads into Fetches.
+  Expr resolve(const Expr& expr) const;
+
+ private:
+  Shape physical_shape(const Node& node) const;
+
+  std::vector<bool> stored_;
+  std::vector<std::vector<int>> orders_;
+  mutable HashMap<Expr> resolved_;
+};
+
+// The Fetch of the largest tensor in a resolved expression, or an undefined Expr.
+Expr dominant_fetch(const Expr& resolved);
+// The least distance in memory that a change of coordinate `var` can make, or 0 for none.
+int64_t stride_along(const Expr& fetch, int var);
+// How many bindings a tensor takes: one larger than the limit is bound as several windows.
+int window_count(const Node& node, const Target& target);
+
+// One dispatch. `output` is `root`, or a map of it that is applied as `root` stores.
+struct Group {
+  const Node* root;
+  const Node* output;
+  std::vector<int> origins;
+};
+
+struct Schedule {
+  MemoryMap memory;
+  std::vector<Group> groups;
+};
+
+}  // namespace fuselage

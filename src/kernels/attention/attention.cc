@@ -1,0 +1,187 @@
+#include "kernels/attention/attention.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "graph/math.h"
+#include "graph/views.h"
+#include "kernels/rows/rows.h"
+#include "kernels/writer.h"
+
+namespace fuselage {
+namespace {
+
+constexpr int kMinQueries = 2;
+constexpr int kMaxDepth = 256;
+
+struct Blocks {
+  bool matrix_units;
+  int queries;
+  int keys;
+  int depth;  // both padded
+  int value_depth;
+  int threads;
+};
+
+int round_up(const Dim& size, int step) {
+  return static_cast<int>(ceil_div(size, step).hint()) * step;
+}
+
+std::optional<Blocks> choose_blocks(DType dtype, const Attention& a, const Target& target) {
+  if (!a.depth.is_constant() || !a.value_depth.is_constant() || a.queries < kMinQueries ||
+      a.keys == 0 || a.depth == 0 || max(a.depth, a.value_depth) > kMaxDepth) {
+    return {};
+  }
+  const int unit = target.matrix_tile;
+  const bool halves = dtype == DType::F16 || (dtype == DType::F32 && target.f16_products);
+  if (halves && unit > 0 && target.subgroup_size >= unit && target.subgroup_size <= 4 * unit) {
+    for (const int keys : {4 * unit, 2 * unit}) {
+      const Blocks blocks{true,
+                          4 * unit,
+                          keys,
+                          round_up(a.depth, 16),
+                          round_up(a.value_depth, 16),
+                          4 * target.subgroup_size};
+      const int bytes = blocks.queries * (std::max(blocks.depth, keys) + 8) * 2 +
+                        keys * (blocks.value_depth + 8) * 2 + blocks.queries * (keys + 4) * 4 +
+                        blocks.threads * 4;
+      if (bytes <= target.max_workgroup_bytes) return blocks;
+    }
+  }
+  for (const int queries : {64, 32, 16}) {
+    const int64_t groups = a.batch.bucket() * ((a.queries.bucket() + queries - 1) / queries);
+    const Blocks blocks{false, queries, 32, round_up(a.depth, 4), round_up(a.value_depth, 32), 128};
+    const int bytes = (queries * (blocks.depth + 4 + 36 + 8) +
+                       32 * (std::max(blocks.depth, blocks.value_depth) + 4)) *
+                      4;
+    if (bytes <= target.max_workgroup_bytes &&
+        (queries == 16 || groups >= 2 * target.compute_units))
+      return blocks;
+  }
+  return {};
+}
+
+// Operands: query, key, value, score.
+class FusedAttention : public Primitive {
+ public:
+  FusedAttention(const Blocks& blocks, bool zero_if_all_masked)
+      : blocks_(blocks), zero_if_all_masked_(zero_if_all_masked) {}
+
+  std::string describe() const override {
+    return fmt::format("attention {} {}x{}{}", blocks_.matrix_units ? "matrix" : "plain",
+                       blocks_.queries, blocks_.keys, zero_if_all_masked_ ? " zeroing" : "");
+  }
+
+  void generate(KernelWriter& kernel) const override {
+    const Shape& shape = kernel.node().shape;
+    const Dim keys = kernel.operand(1).extents[1];
+    const Dim query_blocks = ceil_div(shape[1], blocks_.queries);
+    const Dim key_blocks = ceil_div(keys, blocks_.keys);
+    write_loader(kernel, "load_query", 0, query_blocks * blocks_.queries, blocks_.depth);
+    write_loader(kernel, "load_key", 1, key_blocks * blocks_.keys, blocks_.depth);
+    write_loader(kernel, "load_value", 2, key_blocks * blocks_.keys, blocks_.value_depth);
+
+    const Signature scores{
+        {shape[0], query_blocks * blocks_.queries, key_blocks * (blocks_.keys / 4)}, Type::F32, 4};
+    kernel.function("score", scores, Type::F32, 4, [&](const Index& p, int lane) {
+      const Expr key = p[2] * 4 + lane;
+      const Index at = {p[0], min(p[1], shape[1] - 1), key};
+      return select(key < keys, kernel.read(3, at, key < keys, {scores.value(lane)}), -kInfinity);
+    });
+    const Signature result{
+        {shape[0], query_blocks * blocks_.queries, blocks_.value_depth / 4}, Type::F32, 4};
+    kernel.store("store", result, 4, [&](const Index& p, int lane) {
+      const Expr column = p[2] * 4 + lane;
+      return Element{flatten(Index{p[0], p[1], column}, shape), result.value(lane),
+                     (p[1] < shape[1]) & (column < shape[2])};
+    });
+
+    kernel.set("THREADS", blocks_.threads);
+    kernel.set("QUERIES", blocks_.queries);
+    kernel.set("KEYS", blocks_.keys);
+    kernel.set("DEPTH", blocks_.depth);
+    kernel.set("VALUE_DEPTH", blocks_.value_depth);
+    kernel.set("QUERY_BLOCKS", query_blocks);
+    kernel.set("KEY_BLOCKS", key_blocks);
+    kernel.set("ZEROING", static_cast<int>(zero_if_all_masked_));
+    if (blocks_.matrix_units) {
+      const int unit = kernel.target().matrix_tile;
+      const int parts = kernel.target().subgroup_size / unit;
+      kernel.set("UNIT", unit);
+      kernel.set("PARTS", parts);
+      kernel.set("DEPTH_UNITS", blocks_.depth / unit);
+      kernel.set("KEY_UNITS", blocks_.keys / unit);
+      kernel.set("KEY_QUADS", blocks_.keys / 4 / parts);
+      // The result is drained through the scores' memory, in rounds that fit it.
+      int round = blocks_.keys / unit;
+      while (blocks_.value_depth / unit % round != 0) --round;
+      kernel.set("ROUND_UNITS", round);
+      kernel.set("ROUNDS", blocks_.value_depth / unit / round);
+      kernel.set("ROUND_QUADS", round * unit / 4 / parts);
+      kernel.set("KEY_LOADS", ceil_div(blocks_.keys * blocks_.depth / 8, blocks_.threads));
+      kernel.set("VALUE_LOADS", ceil_div(blocks_.keys * blocks_.value_depth / 8, blocks_.threads));
+      kernel.use_matrix_units();
+    } else {
+      kernel.set("ROWS", blocks_.queries / 16);
+      kernel.set("QUADS", blocks_.value_depth / 32);
+    }
+    kernel.launch(blocks_.matrix_units ? "attention/matrix.wgsl" : "attention/plain.wgsl",
+                  shape[0] * query_blocks);
+  }
+
+ private:
+  void write_loader(KernelWriter& kernel, const char* name, int operand, const Dim& lines,
+                    int depth) const {
+    const Shape& extents = kernel.operand(operand).extents;
+    const int width = blocks_.matrix_units ? 8 : 4;
+    kernel.function(name, {{extents[0], lines, depth / width}},
+                    blocks_.matrix_units ? Type::F16 : Type::F32, width,
+                    [&](const Index& p, int lane) {
+                      const Expr column = p[2] * width + lane;
+                      return kernel.read(operand, {p[0], p[1], column},
+                                         (p[1] < extents[1]) & (column < extents[2]));
+                    });
+  }
+
+  Blocks blocks_;
+  bool zero_if_all_masked_;
+};
+
+Value attend_in_steps(Graph& graph, DType dtype, const Attention& a) {
+  const Value products = multiply(
+      graph, DType::F32, {a.batch, a.queries, a.keys, a.depth}, a.query,
+      [&](const Expr& g, const Expr& k, const Expr& n) { return a.key(g, n, k); },
+      dtype == DType::F16);
+  const Value weights = softmax(graph.map(
+      DType::F32, products.shape(), [&](const Index& i) { return a.score(products.at(i), i); }));
+  const auto weight = [&](const Expr& g, const Expr& m, const Expr& k) {
+    const Expr w = weights.at({g, m, k});
+    return a.zero_if_all_masked ? select(is_nan(w), 0.0F, w) : w;
+  };
+  return multiply(graph, dtype, {a.batch, a.queries, a.value_depth, a.keys}, weight, a.value);
+}
+
+}  // namespace
+
+bool has_fused_kernel(DType dtype, const Attention& attention, const Target& target) {
+  return choose_blocks(dtype, attention, target).has_value();
+}
+
+Value attend(Graph& graph, DType dtype, const Attention& a) {
+  const std::optional<Blocks> blocks = choose_blocks(dtype, a, graph.target());
+  if (!blocks) return attend_in_steps(graph, dtype, a);
+  const auto body = [](const MatrixElement& element) {
+    return [&element](const Index& i) { return element(i[0], i[1], i[2]); };
+  };
+  const int64_t rereads = 1 + a.queries.hint() / blocks->queries;
+  return graph.kernel(std::make_shared<FusedAttention>(*blocks, a.zero_if_all_masked), dtype,
+                      {a.batch, a.queries, a.value_depth},
+                      {Operand({a.batch, a.queries, a.depth}, body(a.query)),
+                       Operand({a.batch, a.keys, a.depth}, body(a.key), rereads),
+                       Operand({a.batch, a.keys, a.value_depth}, body(a.value), rereads),
+                       Operand({a.batch, a.queries, a.keys}, [&](const Index& i) {
+                         return a.score(Expr::arg(0, Type::F32), i);
+                       })});
+}
+
+}  // namespace fuselage

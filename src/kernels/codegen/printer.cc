@@ -1,0 +1,192 @@
+#include "kernels/codegen/printer.h"
+
+#include <fmt/ranges.h>
+
+#include <array>
+#include <bit>
+#include <cmath>
+
+#include "base/error.h"
+#include "graph/index_algebra.h"
+
+namespace fuselage {
+namespace {
+
+constexpr size_t kMaxFloatParameters = 16;
+
+std::string_view infix(Op op, Type operands) {
+  switch (op) {
+    case Op::Add:
+      return "+";
+    case Op::Sub:
+      return "-";
+    case Op::Mul:
+      return "*";
+    case Op::Less:
+      return "<";
+    case Op::LessEqual:
+      return "<=";
+    case Op::Equal:
+      return "==";
+    case Op::And:
+      return "&";
+    case Op::Or:
+      return "|";
+    case Op::Xor:
+      return operands == Type::Bool ? "!=" : "^";
+    case Op::Shl:
+      return "<<";
+    case Op::Shr:
+      return ">>";
+    default:
+      fail(ErrorKind::Internal, "an unresolved operation reached a shader");
+  }
+}
+
+}  // namespace
+
+std::string_view wgsl_type(Type type, const Target& /*target*/) {
+  constexpr std::array kNames = {"bool", "i32", "i32", "u32", "i64", "u64", "f32", "f16"};
+  return kNames.at(static_cast<size_t>(type));
+}
+
+std::string wgsl_type(Type type, int width, const Target& target) {
+  const std::string_view scalar = wgsl_type(type, target);
+  if (width > 4) return fmt::format("array<vec4<{}>, {}>", scalar, width / 4);
+  return width == 1 ? std::string(scalar) : fmt::format("vec{}<{}>", width, scalar);
+}
+
+std::string wgsl_words(int words) { return words == 1 ? "u32" : fmt::format("vec{}<u32>", words); }
+
+std::string Parameters::name_of(const Dim& value) {
+  size_t index = 0;
+  while (index < values_.size() && values_[index].hash() != value.hash()) ++index;
+  if (index == values_.size()) values_.push_back(value);
+  return fmt::format("sizes.p{}", index);
+}
+
+std::string Printer::size(const Dim& dim) {
+  if (!dim.is_constant()) return parameters_.name_of(dim);
+  return fmt::format("i32({})", static_cast<int32_t>(dim.hint()));
+}
+
+std::string Printer::literal(const Expr& expr) {
+  const std::string_view type = wgsl_type(expr.type(), target_);
+  const auto bits = static_cast<uint64_t>(expr->integer);
+  switch (expr.type()) {
+    case Type::Bool:
+      return bits != 0 ? "true" : "false";
+    case Type::I64:
+    case Type::U64:
+      return fmt::format("join_{}({}u, {}u)", type, bits & 0xffffffff, bits >> 32);
+    case Type::F16:
+    case Type::F32:
+      break;
+    default:
+      return fmt::format("{}({})", type, expr->integer);
+  }
+  const auto value = static_cast<float>(expr->real);
+  const auto word = std::bit_cast<uint32_t>(value);
+  // Numbers with many digits, such as quantisation scales, tend to differ from layer to layer.
+  if ((word & 0xfff) != 0 && target_.max_immediate_bytes > 0 &&
+      parameters_.values().size() < kMaxFloatParameters) {
+    return fmt::format("{}(bitcast<f32>({}))", type,
+                       parameters_.name_of(static_cast<int32_t>(word)));
+  }
+  // WGSL has no literal for an infinity or a NaN, and rejects constants that overflow.
+  if (word == 0 || (std::isnormal(value) && std::abs(value) < 60000))
+    return fmt::format("{}({:e})", type, expr->real);
+  return fmt::format("{}(from_bits({}u))", type, word);
+}
+
+std::string Printer::affine(const Expr& expr, const std::vector<std::string>& args) {
+  std::vector<std::string> terms;
+  for (size_t i = 0; i < args.size(); ++i) {
+    terms.push_back(expr->dims[i].is(1) ? args[i]
+                                        : fmt::format("{} * {}", args[i], size(expr->dims[i])));
+  }
+  if (!expr->dims.back().is(0)) terms.push_back(size(expr->dims.back()));
+  return fmt::format("{}", fmt::join(terms, " + "));
+}
+
+std::string Printer::division(const Expr& expr, const std::string& a, const std::string& b) {
+  const bool quotient = expr->op == Op::Div;
+  if (expr.type() == Type::F32 && quotient) {
+    return expr->args[1].as_real() == 0.0 ? fmt::format("{} / from_bits(bitcast<u32>({}))", a, b)
+                                          : fmt::format("{} / {}", a, b);
+  }
+  if (expr.type() != Type::Index) {
+    return fmt::format("{}_{}({}, {})", quotient ? "div" : "rem", wgsl_type(expr.type(), target_),
+                       a, b);
+  }
+  const auto divisor = static_cast<uint64_t>(expr->args[1].as_integer().value_or(0));
+  if (std::has_single_bit(divisor) && divisor < (uint64_t{1} << 31)) {
+    return quotient ? fmt::format("{} >> {}u", a, std::countr_zero(divisor))
+                    : fmt::format("{} & {}", a, divisor - 1);
+  }
+  if (algebra::surely_non_negative(expr->args[0]) && expr->args[1].as_dim()) {
+    return fmt::format("i32(u32({}) {} u32({}))", a, quotient ? '/' : '%', b);
+  }
+  return fmt::format("floor_{}({}, {})", quotient ? "div" : "mod", a, b);
+}
+
+std::string Printer::operation(const Expr& expr, const std::vector<std::string>& args) {
+  const std::string_view type = wgsl_type(expr.type(), target_);
+  switch (expr->op) {
+    case Op::Affine:
+      return affine(expr, args);
+    case Op::Lane:
+      return words_[expr->args[0]->integer] == 1 ? args[0]
+                                                 : fmt::format("{}[{}]", args[0], expr->integer);
+    case Op::Check:
+      reports_faults_ = true;
+      // The earliest node wins: later ones may only have been misled by it.
+      statement(fmt::format("if (!{}) {{ atomicMax(&fault, ~u32({})); }}", args[1],
+                            parameters_.name_of(expr->integer)));
+      return args[0];
+    case Op::Call:
+      return fmt::format("{}({})", expr->function->name, fmt::join(args, ", "));
+    case Op::Cast:
+      return fmt::format("{}({})", type, args[0]);
+    case Op::Bitcast:
+      return fmt::format("bitcast<{}>({})", type, args[0]);
+    case Op::Select:
+      return fmt::format("select({}, {}, {})", args[2], args[1], args[0]);
+    case Op::NonNegative:
+      return args[0] + " >= 0";
+    case Op::Not:
+      return "!" + args[0];
+    case Op::Min:
+      return fmt::format("min({}, {})", args[0], args[1]);
+    case Op::Max:
+      return fmt::format("max({}, {})", args[0], args[1]);
+    case Op::Div:
+    case Op::Mod:
+      return division(expr, args[0], args[1]);
+    default:
+      return fmt::format("({} {} {})", args[0], infix(expr->op, expr->args[0].type()), args[1]);
+  }
+}
+
+std::string Printer::value(const Expr& expr) {
+  if (expr->op == Op::Literal) return literal(expr);
+  if (expr->op == Op::Arg) return args_.at(expr->integer);
+  if (expr->op == Op::Var) return fmt::format("i32(i{})", expr->integer);
+  if (const auto dim = expr.as_dim()) return size(*dim);
+  if (const auto found = names_.find(expr->hash); found != names_.end()) return found->second;
+
+  std::vector<std::string> args;
+  for (const Expr& arg : expr->args) args.push_back(value(arg));
+  std::string name = prefix_ + std::to_string(names_.size());
+  if (expr->op != Op::Words) {
+    statement(fmt::format("let {} = {};", name, operation(expr, args)));
+  } else if (expr->args[1].is_true()) {
+    statement(fmt::format("let {} = b{}[u32({})];", name, expr->integer, args[0]));
+  } else {
+    statement(fmt::format("var {0} = {1}(); if ({2}) {{ {0} = b{3}[u32({4})]; }}", name,
+                          wgsl_words(words_[expr->integer]), args[1], expr->integer, args[0]));
+  }
+  return names_[expr->hash] = name;
+}
+
+}  // namespace fuselage

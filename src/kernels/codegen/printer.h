@@ -1,0 +1,66 @@
+// Expressions as WGSL statements.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/target.h"
+#include "graph/expr.h"
+
+namespace fuselage {
+
+std::string_view wgsl_type(Type type, const Target& target);
+// A scalar, a vector of up to 4, or an array of vec4.
+std::string wgsl_type(Type type, int width, const Target& target);
+std::string wgsl_words(int words);
+
+// The 32-bit values that a dispatch receives. Keeping them out of the source lets one pipeline
+// serve many sizes and layers.
+class Parameters {
+ public:
+  std::string name_of(const Dim& value);
+  const std::vector<Dim>& values() const { return values_; }
+
+ private:
+  std::vector<Dim> values_;
+};
+
+// Prints the body of one function; each distinct subexpression is computed once.
+class Printer {
+ public:
+  // `words` gives each binding's vector width; `args` the text of each Arg.
+  Printer(const Target& target, Parameters& parameters, const std::vector<int>& words,
+          std::vector<std::string> args)
+      : target_(target), parameters_(parameters), words_(words), args_(std::move(args)) {}
+
+  // A printer for an inner block, with other Args.
+  Printer nested(std::vector<std::string> args) const {
+    Printer inner(target_, parameters_, words_, std::move(args));
+    inner.prefix_ = prefix_ + "n";
+    return inner;
+  }
+
+  // Emits what `expr` needs and gives a name or literal for it.
+  std::string value(const Expr& expr);
+  void statement(const std::string& text) { body_ += "  " + text + "\n"; }
+  const std::string& body() const { return body_; }
+  bool reports_faults() const { return reports_faults_; }
+
+ private:
+  std::string size(const Dim& dim);
+  std::string literal(const Expr& expr);
+  std::string affine(const Expr& expr, const std::vector<std::string>& args);
+  std::string division(const Expr& expr, const std::string& a, const std::string& b);
+  std::string operation(const Expr& expr, const std::vector<std::string>& args);
+
+  const Target& target_;
+  Parameters& parameters_;
+  const std::vector<int>& words_;
+  std::vector<std::string> args_;
+  HashMap<std::string> names_;
+  std::string prefix_ = "t";
+  std::string body_;
+  bool reports_faults_ = false;
+};
+
+}  // namespace fuselage

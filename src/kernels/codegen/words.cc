@@ -1,0 +1,91 @@
+#include "kernels/codegen/words.h"
+
+#include "base/error.h"
+#include "graph/math.h"
+
+namespace fuselage {
+namespace {
+
+// With native f16 these give F16, so that a copy into a matrix tile converts nothing.
+constexpr Function kLowHalf{"low_half", Type::F16, 0, nullptr};
+constexpr Function kHighHalf{"high_half", Type::F16, 0, nullptr};
+constexpr Function kUnpackHalf{"unpack_half", Type::F32, 1, nullptr};
+constexpr Function kPackHalves{"pack_halves", Type::U32, 1, nullptr};
+constexpr Function kJoinI64{"join_i64", Type::I64, 0, nullptr};
+constexpr Function kJoinU64{"join_u64", Type::U64, 0, nullptr};
+
+Expr encode(DType dtype, const Expr& element) {
+  if (dtype == DType::F16) return half_bits(element);
+  if (dtype == DType::BF16) return bfloat_bits(element);
+  const Expr word = bitcast(Type::U32, element);
+  return is_signed_integer(dtype) && bit_width(dtype) < 32 ? word & ((1 << bit_width(dtype)) - 1)
+                                                           : word;
+}
+
+}  // namespace
+
+Expr decode_word(DType dtype, const Expr& word, const Expr& shift, const Target& target) {
+  const int bits = bit_width(dtype);
+  if (bits == 32) return bitcast(compute_type(dtype), word);
+  if (dtype == DType::F16 && target.f16) {
+    return cast(Type::F32, shift.as_integer() == 16 ? call(kHighHalf, {word})
+                                                    : call(kLowHalf, {word >> shift}));
+  }
+  if (dtype == DType::F16) return call(kUnpackHalf, {word >> shift});
+  if (dtype == DType::BF16) return bitcast(Type::F32, (word >> shift) << 16);
+  if (is_signed_integer(dtype)) return cast(Type::I32, word << (32 - bits - shift)) >> (32 - bits);
+  return cast(compute_type(dtype), (word >> shift) & ((1 << bits) - 1));
+}
+
+int widest_vector(DType dtype, const Expr& address) {
+  int words = 4;
+  while (words > 1 && !(address % (words * 32 / bit_width(dtype))).as_integer()) words /= 2;
+  return words;
+}
+
+Expr unpack_fetch(const Expr& fetch, int binding, int windows, int words, const Target& target) {
+  const DType dtype = fetch->node->dtype;
+  if (dtype == DType::F64) fail(ErrorKind::Unsupported, "float64 data cannot be read on the GPU");
+  const int bits = bit_width(dtype);
+  const int per_vector = words * 32 / bits;
+  const Expr vector = fetch->args[0] / per_vector;
+  const Expr bit = fetch->args[0] % per_vector * bits;
+  const int64_t window_size = target.max_binding_bytes / 4 / words;
+
+  const auto word = [&](int64_t lane) {
+    Expr result = zero(Type::U32);
+    for (int window = 0; window < windows; ++window) {
+      const Expr at = vector - window * window_size;
+      const Expr mask = windows == 1 ? fetch->args[1] : fetch->args[1] & in_range(at, window_size);
+      const Expr loaded(ExprNode{Op::Words, Type::U32, {at, mask}, {}, binding + window});
+      result = result | Expr(ExprNode{Op::Lane, Type::U32, {loaded}, {}, lane});
+    }
+    return result;
+  };
+  const int64_t lane = words == 1 ? 0 : (bit / 32).as_integer().value_or(0);
+  if (bits == 64)
+    return call(dtype == DType::I64 ? kJoinI64 : kJoinU64, {word(lane), word(lane + 1)});
+  return decode_word(dtype, word(lane), bit % 32, target);
+}
+
+std::vector<Expr> pack_elements(DType dtype, std::span<const Expr> elements) {
+  const int bits = bit_width(dtype);
+  std::vector<Expr> words;
+  for (size_t i = 0; i < elements.size(); ++i) {
+    const int shift = static_cast<int>(i) * bits % 32;
+    if (bits == 64) {
+      words.push_back(cast(Type::U32, elements[i]));
+      words.push_back(cast(Type::U32, elements[i] >> 32));
+    } else if (dtype == DType::F16 && i + 1 < elements.size()) {
+      words.push_back(call(kPackHalves, {elements[i], elements[i + 1]}));
+      ++i;
+    } else if (shift == 0) {
+      words.push_back(encode(dtype, elements[i]));
+    } else {
+      words.back() = words.back() | encode(dtype, elements[i]) << shift;
+    }
+  }
+  return words;
+}
+
+}  // namespace fuselage

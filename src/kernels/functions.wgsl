@@ -1,0 +1,173 @@
+// The functions that expressions and templates call. A shader gets only those that it uses.
+// Each starts a line with `fn`, and calls only functions above it.
+
+fn group_index(id: vec3<u32>) -> u32 {
+  return id.y * ${GROUPS_PER_ROW} + id.x;
+}
+
+fn from_bits(bits: u32) -> f32 {
+  return bitcast<f32>(bits);
+}
+
+// By its bits, since compilers may assume that floats are never NaN.
+fn is_nan(x: f32) -> bool {
+  return (bitcast<u32>(x) & 0x7fffffff) > 0x7f800000;
+}
+
+fn div_u32(a: u32, b: u32) -> u32 {
+  return a / max(b, 1u);
+}
+
+fn rem_u32(a: u32, b: u32) -> u32 {
+  return a % max(b, 1u);
+}
+
+fn div_i32(a: i32, b: i32) -> i32 {
+  let quotient = i32(div_u32(u32(abs(a)), u32(abs(b))));
+  return select(quotient, -quotient, (a < 0) != (b < 0));
+}
+
+fn rem_i32(a: i32, b: i32) -> i32 {
+  let rest = i32(rem_u32(u32(abs(a)), u32(abs(b))));
+  return select(rest, -rest, a < 0);
+}
+
+fn floor_div(a: i32, b: i32) -> i32 {
+  let quotient = div_i32(a, b);
+  return quotient - i32(quotient * b != a && (a < 0) != (b < 0));
+}
+
+fn floor_mod(a: i32, b: i32) -> i32 {
+  return a - floor_div(a, b) * b;
+}
+
+fn join_u64(low: u32, high: u32) -> u64 {
+  return u64(low) | (u64(high) << 32);
+}
+
+fn join_i64(low: u32, high: u32) -> i64 {
+  return i64(join_u64(low, high));
+}
+
+fn div_u64(a: u64, b: u64) -> u64 {
+  return a / max(b, 1lu);
+}
+
+fn rem_u64(a: u64, b: u64) -> u64 {
+  return a % max(b, 1lu);
+}
+
+fn div_i64(a: i64, b: i64) -> i64 {
+  let quotient = i64(div_u64(u64(abs(a)), u64(abs(b))));
+  return select(quotient, -quotient, (a < 0) != (b < 0));
+}
+
+fn rem_i64(a: i64, b: i64) -> i64 {
+  let rest = i64(rem_u64(u64(abs(a)), u64(abs(b))));
+  return select(rest, -rest, a < 0);
+}
+
+fn rem_f32(a: f32, b: f32) -> f32 {
+  return fma(-trunc(a / b), b, a);
+}
+
+fn low_half(word: u32) -> f16 {
+  return bitcast<vec2<f16>>(word).x;
+}
+
+fn high_half(word: u32) -> f16 {
+  return bitcast<vec2<f16>>(word).y;
+}
+
+fn unpack_half(word: u32) -> f32 {
+  return unpack2x16float(word).x;
+}
+
+fn pack_halves(low: f32, high: f32) -> u32 {
+#if F16
+  return bitcast<u32>(vec2(f16(low), f16(high)));
+#else
+  return pack2x16float(vec2(low, high));
+#end
+}
+
+fn half_bits(x: f32) -> u32 {
+  return pack_halves(x, 0.0);
+}
+
+// In integers: compilers drop a conversion to f16 and back.
+fn round_to_half(x: f32) -> f32 {
+  let bits = bitcast<u32>(x);
+  let magnitude = bits & 0x7fffffff;
+  var rounded = (magnitude + 0xfff + ((magnitude >> 13) & 1)) & 0xffffe000;
+  if (magnitude < 0x38800000) {
+    rounded = bitcast<u32>(round(abs(x) * 16777216.0) * 5.9604644775390625e-8);
+  }
+  if (magnitude >= 0x477ff000) {
+    rounded = max(magnitude, 0x7f800000u);
+  }
+  return bitcast<f32>(rounded | (bits & 0x80000000));
+}
+
+// The sine of x + quarters * pi / 2. The built-in one is specified only within [-pi, pi], and
+// only to 2^-11.
+fn shifted_sine(x: f32, quarters: i32) -> f32 {
+  let turns = round(x * 0.636619772);
+  var r = fma(turns, -1.5703125, x);
+  r = fma(turns, -4.837512969970703125e-4, r);
+  r = fma(turns, -7.54978995489188216e-8, r);
+  let quadrant = i32(turns) + quarters;
+  let s = r * r;
+  let sine = r + r * s * (-1.0 / 6 + s * (1.0 / 120 + s * (-1.0 / 5040 + s / 362880)));
+  let cosine = 1 + s * (-0.5 + s * (1.0 / 24 + s * (-1.0 / 720 + s * (1.0 / 40320 - s / 3628800))));
+  let value = select(sine, cosine, (quadrant & 1) != 0);
+  return select(value, -value, (quadrant & 2) != 0);
+}
+
+fn sin_of(x: f32) -> f32 {
+  return shifted_sine(x, 0);
+}
+
+fn cos_of(x: f32) -> f32 {
+  return shifted_sine(x, 1);
+}
+
+// The built-in one gives NaN for large arguments on some drivers.
+fn tanh_of(x: f32) -> f32 {
+  let s = x * x;
+  let near_zero = x + x * s * (-1.0 / 3 + s * (2.0 / 15 + s * (-17.0 / 315 + s * 62.0 / 2835)));
+  let e = exp(-2 * abs(x));
+  let far = (1 - e) / (1 + e);
+  return select(select(far, -far, x < 0), near_zero, s < 0.0625 || is_nan(x));
+}
+
+// Abramowitz and Stegun 7.1.26, within 1.5e-7; a series near zero keeps the relative error small.
+fn erf_of(x: f32) -> f32 {
+  let s = x * x;
+  let near_zero = x * (1.128379167 + s * (-0.376126389 + s * 0.112837917));
+  let t = 1 / (1 + 0.3275911 * abs(x));
+  let tail = t * (0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429))));
+  let far = 1 - tail * exp(-s);
+  return select(select(far, -far, x < 0), near_zero, s < 0.01);
+}
+
+// The built-in one is undefined for a base that is not positive.
+fn pow_of(x: f32, y: f32) -> f32 {
+  let whole = y == trunc(y);
+  var result = exp2(y * log2(abs(x)));
+  if (whole && abs(y) <= 64) {
+    result = 1;
+    var square = abs(x);
+    for (var n = u32(abs(y)); n > 0; n >>= 1) {
+      result *= select(1, square, (n & 1) != 0);
+      square *= square;
+    }
+    result = select(result, 1 / result, y < 0);
+  }
+  if (x == 0) { result = select(0, from_bits(0x7f800000), y < 0); }
+  if (x < 0 && !whole && abs(x) < from_bits(0x7f800000)) { result = from_bits(0x7fc00000); }
+  if (is_nan(x) || is_nan(y)) { result = from_bits(0x7fc00000); }
+  if (y == 0 || x == 1) { result = 1; }
+  let odd = whole && trunc(y / 2) * 2 != y;
+  return select(result, -result, odd && bitcast<i32>(x) < 0);
+}

@@ -1,0 +1,30 @@
+#include "kernels/map/map.h"
+
+#include "kernels/writer.h"
+
+namespace fuselage {
+
+void launch_each(KernelWriter& kernel, const Dim& count) {
+  constexpr int kThreads = 128;
+  kernel.set("THREADS", kThreads);
+  kernel.set("COUNT", count);
+  kernel.launch("map/each.wgsl", ceil_div(count, kThreads));
+}
+
+void generate_map(KernelWriter& kernel) {
+  const Dim size = product(kernel.node().shape);
+  const int bits = bit_width(kernel.stored_dtype());
+  const int per_word = std::max(1, 32 / bits);
+  int width = bits <= 16 ? 8 : 4;
+  while (width > per_word && !kernel.stored_inner_size().surely_multiple_of(width)) width /= 2;
+  const Dim count = ceil_div(size, width);
+  // One thread owns each word, so the last may write padding.
+  kernel.store("visit", {{count}}, width, [&](const Index& p, int lane) {
+    const Expr address = p[0] * width + lane;
+    const Expr inside = lane == 0 ? Expr(true) : address < size;
+    return Element{address, kernel.read(0, kernel.coords_at(address), inside)};
+  });
+  launch_each(kernel, count);
+}
+
+}  // namespace fuselage

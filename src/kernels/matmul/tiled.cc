@@ -1,0 +1,107 @@
+#include "base/error.h"
+#include "kernels/matmul/tiling.h"
+#include "kernels/writer.h"
+
+namespace fuselage {
+namespace {
+
+class TiledProduct : public Primitive {
+ public:
+  explicit TiledProduct(const Tiling& tiling) : tiling_(tiling) {}
+
+  std::string describe() const override {
+    return fmt::format("matmul {} {}x{}x{} parts {}x{} slices {} buffers {}",
+                       tiling_.matrix_units ? "matrix" : "plain", tiling_.rows, tiling_.columns,
+                       tiling_.depth, tiling_.part_rows, tiling_.part_columns, tiling_.slices,
+                       tiling_.buffers);
+  }
+
+  void generate(KernelWriter& kernel) const override {
+    const ProductSizes sizes = sizes_of(kernel.node());
+    const Type type = compute_type(kernel.node().dtype);
+    const Dim row_tiles = ceil_div(sizes.rows, tiling_.rows);
+    const Dim column_tiles = ceil_div(sizes.columns, tiling_.columns);
+    write_loader(kernel, 0, sizes.rows, tiling_.rows);
+    write_loader(kernel, 1, sizes.columns, tiling_.columns);
+
+    const Signature result{
+        {sizes.batch, row_tiles * tiling_.rows, column_tiles * (tiling_.columns / width())},
+        type,
+        width()};
+    kernel.store("store", result, width(), [&](const Index& p, int lane) {
+      const Expr column = p[2] * width() + lane;
+      return Element{flatten(Index{p[0], p[1], column}, kernel.node().shape), result.value(lane),
+                     (p[1] < sizes.rows) & (column < sizes.columns)};
+    });
+
+    const int unit = tiling_.matrix_units ? kernel.target().matrix_tile : 4;
+    kernel.set_type("T", tiling_.matrix_units ? Type::F16 : type);
+    kernel.set("THREADS", tiling_.threads(kernel.target()));
+    kernel.set("ROWS", tiling_.rows);
+    kernel.set("COLUMNS", tiling_.columns);
+    kernel.set("DEPTH", tiling_.depth);
+    kernel.set("UNIT", unit);
+    kernel.set("ROW_UNITS", tiling_.part_rows / unit);
+    kernel.set("COLUMN_UNITS", tiling_.part_columns / unit);
+    kernel.set("DEPTH_UNITS", tiling_.depth / unit / tiling_.slices);
+    kernel.set("SLICES", tiling_.slices);
+    kernel.set("SLICED", static_cast<int>(tiling_.slices > 1));
+    kernel.set("BUFFERS", tiling_.buffers);
+    kernel.set("DOUBLE", tiling_.buffers - 1);
+    kernel.set("ROW_TILES", row_tiles);
+    kernel.set("COLUMN_TILES", column_tiles);
+    kernel.set("SLABS", ceil_div(sizes.depth, tiling_.depth));
+    if (tiling_.matrix_units) {
+      // Draining two fragments side by side writes whole cache sectors with every lane busy.
+      const int pair = std::min(2, tiling_.part_columns / unit);
+      kernel.set("PAIR", pair);
+      kernel.set("PAIRS", tiling_.part_columns / unit / pair);
+      kernel.set("SUBGROUP", kernel.target().subgroup_size);
+      kernel.use_matrix_units();
+    }
+    kernel.launch(tiling_.matrix_units ? "matmul/matrix.wgsl" : "matmul/plain.wgsl",
+                  sizes.batch * row_tiles * column_tiles);
+  }
+
+ private:
+  int width() const { return tiling_.matrix_units ? 8 : 4; }
+
+  // A tile is read as lines of vectors, which run whichever way the operand lies in memory.
+  void write_loader(KernelWriter& kernel, int operand, const Dim& size, int tile) const {
+    const ProductSizes sizes = sizes_of(kernel.node());
+    const bool is_a = operand == 0;
+    const int64_t depth_stride = kernel.stride(operand, is_a ? 2 : 1);
+    const int64_t other_stride = kernel.stride(operand, is_a ? 1 : 2);
+    const bool along_depth = depth_stride == other_stride || depth_stride == 0
+                                 ? is_a
+                                 : other_stride == 0 || depth_stride < other_stride;
+    const int lines = along_depth ? tile : tiling_.depth;
+    const int vectors = (along_depth ? tiling_.depth : tile) / width();
+    const Signature signature{
+        {sizes.batch, ceil_div(size, tile), ceil_div(sizes.depth, tiling_.depth), lines, vectors}};
+    const Type type = tiling_.matrix_units ? Type::F16 : compute_type(kernel.node().dtype);
+    kernel.function(
+        is_a ? "load_a" : "load_b", signature, type, width(), [&](const Index& p, int lane) {
+          const Expr along = p[4] * width() + lane;
+          const Expr other = p[1] * tile + (along_depth ? p[3] : along);
+          const Expr depth = p[2] * tiling_.depth + (along_depth ? along : p[3]);
+          return kernel.read(operand, is_a ? Index{p[0], other, depth} : Index{p[0], depth, other},
+                             (other < size) & (depth < sizes.depth));
+        });
+    const std::string prefix = is_a ? "A_" : "B_";
+    kernel.set(prefix + "ALONG_DEPTH", static_cast<int>(along_depth));
+    kernel.set(prefix + "LINES", lines);
+    kernel.set(prefix + "VECTORS", vectors);
+    kernel.set(prefix + "LOADS", ceil_div(lines * vectors, tiling_.threads(kernel.target())));
+  }
+
+  Tiling tiling_;
+};
+
+}  // namespace
+
+std::shared_ptr<const Primitive> tiled_product(const Tiling& tiling) {
+  return std::make_shared<TiledProduct>(tiling);
+}
+
+}  // namespace fuselage

@@ -1,0 +1,337 @@
+#include "kernels/writer.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "graph/math.h"
+#include "kernels/codegen/words.h"
+#include "kernels/map/map.h"
+
+namespace fuselage {
+namespace {
+
+// Those functions of functions.wgsl that `code` calls, directly or not.
+std::string library_for(std::string code, const TemplateValues& values) {
+  const std::string library = render(embedded_shader("functions.wgsl"), values);
+  std::string used;
+  // A function calls only those above it, so one pass from the bottom finds them all.
+  for (size_t end = library.size(), start;
+       (start = library.rfind("\nfn ", end - 1)) != std::string::npos; end = start) {
+    const std::string definition = library.substr(start, end - start);
+    if (code.find(definition.substr(4, definition.find('(') - 3)) != std::string::npos) {
+      used.insert(0, definition);
+      code += definition;
+    }
+    if (start == 0) break;
+  }
+  return used;
+}
+
+std::string gather_lanes(Type type, std::span<const std::string> lanes, const Target& target) {
+  if (lanes.size() == 1) return lanes[0];
+  std::vector<std::string> parts(lanes.begin(), lanes.end());
+  if (lanes.size() > 4) {
+    parts.clear();
+    for (size_t at = 0; at < lanes.size(); at += 4)
+      parts.push_back(gather_lanes(type, lanes.subspan(at, 4), target));
+  }
+  return fmt::format("{}({})", wgsl_type(type, static_cast<int>(lanes.size()), target),
+                     fmt::join(parts, ", "));
+}
+
+bool forms_runs(const std::vector<Element>& elements, int run) {
+  for (size_t i = 0; i < elements.size(); ++i) {
+    const Element& first = elements[i / run * run];
+    if (!elements[i].mask.same_as(first.mask) || (first.address % run).as_integer() != 0 ||
+        (elements[i].address - first.address).as_integer() != static_cast<int64_t>(i % run)) {
+      return false;
+    }
+  }
+  return true;
+}
+
+Expr combined(Combine combine, const Expr& old, const Expr& value) {
+  if (old.type() == Type::Bool) {
+    return combine == Combine::Add || combine == Combine::Max ? old | value : old & value;
+  }
+  if (combine == Combine::Add) return old + value;
+  if (combine == Combine::Multiply) return old * value;
+  return combine == Combine::Min ? minimum(old, value) : maximum(old, value);
+}
+
+}  // namespace
+
+KernelWriter::KernelWriter(const Group& group, const MemoryMap& memory, const Target& target)
+    : group_(group), memory_(memory), target_(target) {
+  set("F16", static_cast<int>(target.f16));
+  set("I64", static_cast<int>(target.i64));
+  set("GROUPS_PER_ROW", kGroupsPerRow);
+}
+
+Expr KernelWriter::read(int operand, const Index& coords, const Expr& mask,
+                        const std::vector<Expr>& args) const {
+  return masked(memory_.resolve(substitute(this->operand(operand).body, coords, args)), mask);
+}
+
+int64_t KernelWriter::stride(int operand, int axis) const {
+  return stride_along(dominant_fetch(memory_.resolve(this->operand(operand).body)), axis);
+}
+
+Dim KernelWriter::stored_inner_size() const {
+  const std::vector<int>& order = memory_.order(node());
+  const auto inner = std::find_if(order.rbegin(), order.rend(),
+                                  [&](int axis) { return !node().shape[axis].is(1); });
+  return inner == order.rend() ? 1 : node().shape[*inner];
+}
+
+void KernelWriter::function(std::string name, Signature signature, Type type, int width,
+                            const std::function<Expr(const Index&, int)>& body) {
+  Accessor& accessor = accessors_.emplace_back(Accessor{std::move(name), std::move(signature)});
+  const Index parameters = coordinates(accessor.signature.extents);
+  for (int lane = 0; lane < width; ++lane)
+    accessor.results.push_back(cast(type, body(parameters, lane)));
+}
+
+Expr KernelWriter::apply_epilogue(const Element& element) const {
+  Expr value = narrow(node().dtype, element.value);
+  const Node& output = *group_.output;
+  if (&output == group_.root) return value;
+  const Expr body = output.operands[0].at(memory_.coords_at(output, element.address));
+  const Expr placeholder = Expr::arg(-2, value.type());
+  const Expr open = rewrite(memory_.resolve(body), [&](const Expr& part) {
+    return part->node == group_.root ? placeholder : part;
+  });
+  return rewrite(masked(open, element.mask),
+                 [&](const Expr& part) { return part.same_as(placeholder) ? value : part; });
+}
+
+void KernelWriter::store(std::string name, Signature signature, int width,
+                         const std::function<Element(const Index&, int)>& body, Combine combine) {
+  Accessor& accessor = accessors_.emplace_back(Accessor{std::move(name), std::move(signature)});
+  const Index parameters = coordinates(accessor.signature.extents);
+  for (int lane = 0; lane < width; ++lane) {
+    Element element = body(parameters, lane);
+    element.value = apply_epilogue(element);
+    accessor.stores.push_back(std::move(element));
+  }
+  accessor.combine = combine;
+  accessor.run = combine == Combine::Replace ? width : 1;
+  while (accessor.run > 1 && !forms_runs(accessor.stores, accessor.run)) accessor.run /= 2;
+}
+
+void KernelWriter::set(std::string name, const Dim& value) {
+  values_[std::move(name)] = value.is_constant()
+                                 ? std::to_string(value.hint())
+                                 : fmt::format("u32({})", parameters_.name_of(value));
+}
+
+void KernelWriter::set_type(std::string name, Type type, int width) {
+  values_[std::move(name)] = wgsl_type(type, width, target_);
+}
+
+void KernelWriter::launch(std::string_view file, const Dim& groups) {
+  file_ = file;
+  shader_.groups = groups;
+  set("GROUPS", groups);
+}
+
+void KernelWriter::bind_sources() {
+  const auto note = [&](const Expr& fetch) {
+    if (fetch->op != Op::Fetch) return;
+    auto source = std::ranges::find(sources_, fetch->node, &Source::node);
+    if (source == sources_.end()) {
+      const Source added{fetch->node, static_cast<int>(words_.size()),
+                         window_count(*fetch->node, target_)};
+      source = sources_.insert(source, added);
+      for (int window = 0; window < added.windows; ++window) {
+        shader_.bindings.push_back({added.node, window, false});
+        words_.push_back(4);
+      }
+    }
+    const int words =
+        std::min(words_[source->binding], widest_vector(fetch->node->dtype, fetch->args[0]));
+    std::fill_n(words_.begin() + source->binding, source->windows, words);
+  };
+  for (const Accessor& accessor : accessors_) {
+    for (const Expr& result : accessor.results) visit(result, note);
+    for (const auto& [address, value, mask] : accessor.stores) {
+      for (const Expr& part : {address, value, mask}) visit(part, note);
+    }
+  }
+}
+
+void KernelWriter::bind_output() {
+  int bits = 128;
+  bool combines = false;
+  for (const Accessor& accessor : accessors_) {
+    if (!accessor.stores.empty()) bits = std::min(bits, accessor.run * bit_width(stored_dtype()));
+    combines |= accessor.combine != Combine::Replace;
+  }
+  if (bits < 32 || combines) {
+    const bool halves = stored_dtype() == DType::F16 && target_.f16 && !combines;
+    output_form_ = halves ? OutputForm::Halves : OutputForm::Atomic;
+    for (Accessor& accessor : accessors_) accessor.run = 1;
+  }
+  output_ = {group_.output, static_cast<int>(words_.size()), window_count(*group_.output, target_)};
+  for (int window = 0; window < output_.windows; ++window) {
+    shader_.bindings.push_back({output_.node, window, true});
+    words_.push_back(output_form_ == OutputForm::Words ? bits / 32 : 1);
+  }
+}
+
+Expr KernelWriter::unpack(const Expr& expr) const {
+  return rewrite(expr, [&](const Expr& part) {
+    if (part->op != Op::Fetch) return part;
+    const Source& source = *std::ranges::find(sources_, part->node, &Source::node);
+    return unpack_fetch(part, source.binding, source.windows, words_[source.binding], target_);
+  });
+}
+
+void KernelWriter::print_store(const Accessor& accessor, std::span<const Element> run,
+                               Printer& printer) const {
+  const DType dtype = stored_dtype();
+  const int bits = bit_width(dtype);
+  const int words = words_[output_.binding];
+  const int unit_bits = output_form_ == OutputForm::Halves ? 16 : 32 * words;
+  const Expr address = unpack(run[0].address);
+  const Expr unit = bits > unit_bits ? address * (bits / unit_bits) : address / (unit_bits / bits);
+  std::vector<Expr> values;
+  for (const Element& element : run) values.push_back(unpack(element.value));
+
+  const auto write = [&](const Expr& position, const std::string& before,
+                         const std::string& after) {
+    const int64_t window_size = target_.max_binding_bytes * 8 / unit_bits;
+    for (int window = 0; window < output_.windows; ++window) {
+      const Expr at = position - window * window_size;
+      const Expr mask =
+          unpack(run[0].mask) & (output_.windows == 1 ? Expr(true) : in_range(at, window_size));
+      const std::string place =
+          fmt::format("b{}[u32({})]", output_.binding + window, printer.value(at));
+      printer.statement(
+          fmt::format("if ({}) {{ {}{}{} }}", printer.value(mask), before, place, after));
+    }
+  };
+  if (output_form_ == OutputForm::Halves) {
+    write(unit, "", fmt::format(" = {};", printer.value(cast(Type::F16, values[0]))));
+    return;
+  }
+  if (output_form_ == OutputForm::Words) {
+    std::vector<std::string> packed;
+    for (const Expr& word : pack_elements(dtype, values)) packed.push_back(printer.value(word));
+    for (size_t at = 0; at < packed.size(); at += words) {
+      write(unit + at / words, "",
+            fmt::format(" = {};",
+                        gather_lanes(Type::U32, std::span(packed).subspan(at, words), target_)));
+    }
+    return;
+  }
+  if (bits == 64) fail(ErrorKind::Internal, "64-bit elements cannot be combined atomically");
+  // Other threads own the rest of the word, or combine into the same element.
+  const Expr shift = address % (32 / bits) * bits;
+  const Expr field = Expr::literal(Type::U32, (int64_t{1} << bits) - 1) << shift;
+  const Expr old = Expr::arg(0, Type::U32);
+  Expr value = Expr::arg(1, values[0].type());
+  if (accessor.combine != Combine::Replace) {
+    value =
+        narrow(dtype, combined(accessor.combine,
+                               decode_word(dtype, old, Expr::arg(2, Type::Index), target_), value));
+  }
+  const Expr updated = (old & !Expr::arg(3, Type::U32)) | pack_elements(dtype, {&value, 1})[0]
+                                                              << Expr::arg(2, Type::Index);
+  Printer inner =
+      printer.nested({"old", printer.value(values[0]), printer.value(shift), printer.value(field)});
+  const std::string result = inner.value(updated);
+  write(unit, "let word = &",
+        fmt::format("; loop {{\n  let old = atomicLoad(word);\n{}  if "
+                    "(atomicCompareExchangeWeak(word, old, {}).exchanged) {{ break; }} }}",
+                    inner.body(), result));
+}
+
+std::string KernelWriter::print_accessor(const Accessor& accessor) {
+  const Signature& signature = accessor.signature;
+  std::vector<std::string> parameters;
+  for (size_t i = 0; i < signature.extents.size(); ++i)
+    parameters.push_back(fmt::format("i{}: u32", i));
+  if (signature.width > 0)
+    parameters.push_back("value: " + wgsl_type(signature.type, signature.width, target_));
+  std::vector<std::string> lanes;
+  for (int lane = 0; lane < signature.width; ++lane) {
+    lanes.push_back(signature.width == 1  ? "value"
+                    : signature.width > 4 ? fmt::format("value[{}][{}]", lane / 4, lane % 4)
+                                          : fmt::format("value[{}]", lane));
+  }
+  Printer printer(target_, parameters_, words_, std::move(lanes));
+  for (size_t at = 0; at < accessor.stores.size(); at += accessor.run) {
+    print_store(accessor, std::span(accessor.stores).subspan(at, accessor.run), printer);
+  }
+  std::string returns;
+  if (!accessor.results.empty()) {
+    std::vector<std::string> results;
+    for (const Expr& result : accessor.results) results.push_back(printer.value(unpack(result)));
+    const Type type = accessor.results[0].type();
+    returns = " -> " + wgsl_type(type, static_cast<int>(results.size()), target_);
+    printer.statement(fmt::format("return {};", gather_lanes(type, results, target_)));
+  }
+  reports_faults_ |= printer.reports_faults();
+  return fmt::format("\nfn {}({}){} {{\n{}}}\n", accessor.name, fmt::join(parameters, ", "),
+                     returns, printer.body());
+}
+
+std::string KernelWriter::print_declarations() {
+  std::string text = target_.f16 ? "enable f16;\n" : "";
+  if (shader_.matrix_units) text += "enable wgpu_cooperative_matrix;\n";
+  const auto declare = [&](size_t binding, const std::string& declaration) {
+    text += fmt::format("@group(0) @binding({}) var{};\n", binding, declaration);
+  };
+  for (size_t i = 0; i < shader_.bindings.size(); ++i) {
+    const bool writes = shader_.bindings[i].writes;
+    std::string element = wgsl_words(words_[i]);
+    if (writes && output_form_ == OutputForm::Halves) element = "f16";
+    if (writes && output_form_ == OutputForm::Atomic) element = "atomic<u32>";
+    declare(
+        i, fmt::format("<storage, {}> b{}: array<{}>", writes ? "read_write" : "read", i, element));
+  }
+  if (reports_faults_) {
+    declare(shader_.bindings.size(), "<storage, read_write> fault: atomic<u32>");
+    shader_.bindings.push_back({nullptr, 0, true});
+  }
+  shader_.parameters = parameters_.values();
+  if (shader_.parameters.empty()) return text;
+  text += "struct Sizes {";
+  for (size_t i = 0; i < shader_.parameters.size(); ++i) text += fmt::format(" p{}: i32,", i);
+  text += " }\n";
+  shader_.uniform_parameters = std::ssize(shader_.parameters) * 4 > target_.max_immediate_bytes;
+  if (!shader_.uniform_parameters) return text + "var<immediate> sizes: Sizes;\n";
+  declare(shader_.bindings.size(), "<uniform> sizes: Sizes");
+  return text;
+}
+
+Shader KernelWriter::finish() {
+  bind_sources();
+  bind_output();
+  std::string code;
+  for (const Accessor& accessor : accessors_) code += print_accessor(accessor);
+  code += render(embedded_shader(file_), values_);
+  shader_.wgsl = print_declarations() + library_for(code, values_) + code;
+  if (std::ssize(shader_.bindings) > target_.max_storage_buffers) {
+    fail(ErrorKind::Unsupported,
+         "it needs {} storage bindings of at most {} bytes; the device has {}",
+         shader_.bindings.size(), target_.max_binding_bytes, target_.max_storage_buffers);
+  }
+  shader_.name = node().primitive ? node().primitive->describe() : "map";
+  return std::move(shader_);
+}
+
+Shader generate_shader(const Group& group, const MemoryMap& memory, const Target& target) {
+  KernelWriter writer(group, memory, target);
+  if (group.root->primitive) {
+    group.root->primitive->generate(writer);
+  } else {
+    generate_map(writer);
+  }
+  return writer.finish();
+}
+
+}  // namespace fuselage

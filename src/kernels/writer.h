@@ -1,0 +1,124 @@
+// What a primitive generates its shader with: a .wgsl template, and accessors built from whatever
+// was fused around it.
+#pragma once
+
+#include <deque>
+
+#include "graph/memory_map.h"
+#include "kernels/codegen/printer.h"
+#include "kernels/codegen/template.h"
+
+namespace fuselage {
+
+inline constexpr int64_t kGroupsPerRow = 32768;
+
+struct ShaderBinding {
+  const Node* node;  // null for the fault flag
+  int window;
+  bool writes;
+};
+
+struct Shader {
+  std::string name;
+  std::string wgsl;
+  std::vector<ShaderBinding> bindings;
+  std::vector<Dim> parameters;
+  bool uniform_parameters = false;  // in one more binding, where immediates cannot hold them
+  bool matrix_units = false;
+  Dim groups;
+};
+
+// An accessor's parameters: one u32 below each extent, then perhaps `value`, with `width` lanes.
+struct Signature {
+  Shape extents;
+  Type type = Type::F32;
+  int width = 0;
+
+  Expr value(int lane) const { return Expr::arg(lane, type); }
+};
+
+struct Element {
+  Expr address;  // in elements, in the order in which the node lies in memory
+  Expr value;
+  Expr mask = true;
+};
+
+// How a store meets what is there. All but Replace are atomic, and skip the epilogue.
+enum class Combine : uint8_t { Replace, Add, Multiply, Min, Max };
+
+class KernelWriter {
+ public:
+  KernelWriter(const Group& group, const MemoryMap& memory, const Target& target);
+
+  const Node& node() const { return *group_.root; }
+  const Target& target() const { return target_; }
+  const Operand& operand(int index) const { return node().operands.at(index); }
+  // The element of an operand, or zero where `mask` fails. `args` stand for its Args.
+  Expr read(int operand, const Index& coords, const Expr& mask = true,
+            const std::vector<Expr>& args = {}) const;
+  // How far apart, at least, an operand's neighbours along `axis` lie in memory; 0 if unknown.
+  int64_t stride(int operand, int axis) const;
+  Index coords_at(const Expr& address) const { return memory_.coords_at(node(), address); }
+  DType stored_dtype() const { return group_.output->dtype; }
+  Dim stored_inner_size() const;
+
+  // Defines a function that returns `width` lanes: a scalar, a vector or an array of vec4.
+  void function(std::string name, Signature signature, Type type, int width,
+                const std::function<Expr(const Index&, int lane)>& body);
+  // Defines a function that applies the epilogue to `width` elements and stores them. Where their
+  // addresses are visibly aligned and consecutive, and their masks the same, they go as a vector.
+  void store(std::string name, Signature signature, int width,
+             const std::function<Element(const Index&, int lane)>& body,
+             Combine combine = Combine::Replace);
+
+  // Sets a template value. A size that varies becomes a u32 parameter.
+  void set(std::string name, const Dim& value);
+  void set(std::string name, std::string_view text) { values_[std::move(name)] = text; }
+  void set_type(std::string name, Type type, int width = 1);
+  void use_matrix_units() { shader_.matrix_units = true; }
+  // The template finds its workgroup with `group_index`, and must return if that reaches GROUPS.
+  void launch(std::string_view file, const Dim& groups);
+
+  Shader finish();
+
+ private:
+  struct Accessor {
+    std::string name;
+    Signature signature;
+    std::vector<Expr> results;
+    std::vector<Element> stores;
+    int run = 1;  // consecutive elements in each store
+    Combine combine = Combine::Replace;
+  };
+  struct Source {
+    const Node* node;
+    int binding;
+    int windows;
+  };
+
+  Expr apply_epilogue(const Element& element) const;
+  void bind_sources();
+  void bind_output();
+  Expr unpack(const Expr& expr) const;
+  void print_store(const Accessor& accessor, std::span<const Element> run, Printer& printer) const;
+  std::string print_accessor(const Accessor& accessor);
+  std::string print_declarations();
+
+  const Group& group_;
+  const MemoryMap& memory_;
+  const Target& target_;
+  TemplateValues values_;
+  Parameters parameters_;
+  std::deque<Accessor> accessors_;
+  std::vector<Source> sources_;
+  std::vector<int> words_;  // per binding
+  enum class OutputForm : uint8_t { Words, Halves, Atomic } output_form_ = OutputForm::Words;
+  Source output_{};
+  bool reports_faults_ = false;
+  std::string file_;
+  Shader shader_;
+};
+
+Shader generate_shader(const Group& group, const MemoryMap& memory, const Target& target);
+
+}  // namespace fuselage

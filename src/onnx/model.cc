@@ -1,0 +1,68 @@
+#include "onnx/model.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace fuselage::onnx {
+namespace {
+
+template <typename T>
+T attribute_of(const Node& node, std::string_view name, std::optional<T> fallback) {
+  const auto found = node.attributes.find(name);
+  if (found == node.attributes.end()) {
+    if (!fallback) fail(ErrorKind::InvalidArgument, "attribute {} is missing", name);
+    return *std::move(fallback);
+  }
+  const T* value = std::get_if<T>(&found->second);
+  if (value == nullptr) fail(ErrorKind::InvalidArgument, "attribute {} has the wrong type", name);
+  return *value;
+}
+
+}  // namespace
+
+std::shared_ptr<Weight> make_weight(DType dtype, std::vector<int64_t> shape,
+                                    std::vector<std::byte> bytes) {
+  auto read = [data = std::make_shared<std::vector<std::byte>>(std::move(bytes))](
+                  size_t offset, std::span<std::byte> into) {
+    require(offset + into.size() <= data->size(), "a weight is shorter than its shape");
+    std::copy_n(data->data() + offset, into.size(), into.data());
+  };
+  return std::make_shared<Weight>(Weight{dtype, std::move(shape), std::move(read)});
+}
+
+bool Node::has(std::string_view attribute) const { return attributes.contains(attribute); }
+
+int64_t Node::integer(std::string_view attribute, std::optional<int64_t> fallback) const {
+  return attribute_of(*this, attribute, fallback);
+}
+
+float Node::real(std::string_view attribute, std::optional<float> fallback) const {
+  return attribute_of(*this, attribute, fallback);
+}
+
+std::string Node::text(std::string_view attribute, std::optional<std::string> fallback) const {
+  return attribute_of(*this, attribute, std::move(fallback));
+}
+
+std::vector<int64_t> Node::integers(std::string_view attribute,
+                                    std::vector<int64_t> fallback) const {
+  return attribute_of(*this, attribute, std::optional(std::move(fallback)));
+}
+
+std::vector<float> Node::reals(std::string_view attribute, std::vector<float> fallback) const {
+  return attribute_of(*this, attribute, std::optional(std::move(fallback)));
+}
+
+std::vector<std::string> Node::texts(std::string_view attribute,
+                                     std::vector<std::string> fallback) const {
+  return attribute_of(*this, attribute, std::optional(std::move(fallback)));
+}
+
+std::shared_ptr<Weight> Node::tensor(std::string_view attribute) const {
+  return attribute_of(*this, attribute, std::optional(std::shared_ptr<Weight>()));
+}
+
+std::string Node::label() const { return fmt::format("{} node \"{}\"", op, name); }
+
+}  // namespace fuselage::onnx

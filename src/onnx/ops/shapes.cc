@@ -1,0 +1,164 @@
+// Operators that report, make or rearrange shapes.
+#include <algorithm>
+
+#include "onnx/lowering.h"
+
+namespace fuselage::onnx {
+namespace {
+
+Value shape(Lowering& c) {
+  const Shape dims =
+      part(c.input(0).shape(), c.node.integer("start", 0), c.node.integer("end", PTRDIFF_MAX));
+  return list(c.graph, DType::I64, {dims.begin(), dims.end()});
+}
+
+Value reshape_to(Lowering& c) {
+  const Value x = c.input(0);
+  Shape target = c.integers(1);
+  Dim* inferred = nullptr;
+  for (size_t axis = 0; axis < target.size(); ++axis) {
+    if (target[axis] > 0) continue;
+    if (target[axis] == 0) {
+      target[axis] = c.node.integer("allowzero", 0) != 0 ? 0 : x.dim(static_cast<int>(axis));
+      continue;
+    }
+    require(target[axis] == -1 && inferred == nullptr,
+            "a shape may have one -1 and no other negative size");
+    inferred = &(target[axis] = 1);
+  }
+  if (inferred != nullptr) *inferred = x.size() / product(target);
+  return reshape(x, target);
+}
+
+Value flatten_at(Lowering& c) {
+  const Value x = c.input(0);
+  const int64_t given = c.node.integer("axis", 1);
+  const int axis = given == x.rank() ? x.rank() : normalize_axis(given, x.rank());
+  return reshape(x, {product(part(x.shape(), 0, axis)), product(part(x.shape(), axis))});
+}
+
+Value squeeze(Lowering& c) {
+  const Value x = c.input(0);
+  const std::vector<int> axes = axes_of(c.integers(1, "axes").value_or(Shape()), x.rank());
+  Shape kept;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    const bool named = std::ranges::count(axes, axis) != 0;
+    require(!named || x.dim(axis) == 1, "axis {} has size {}, not 1", axis, x.dim(axis).hint());
+    if (!named && !(axes.empty() && x.dim(axis) == 1)) kept.push_back(x.dim(axis));
+  }
+  return reshape(x, kept);
+}
+
+Value unsqueeze(Lowering& c) {
+  Shape dims = c.input(0).shape();
+  const std::vector<Dim> given = c.integers(1, "axes").value_or(Shape());
+  std::vector<int> axes = axes_of(given, static_cast<int>(dims.size() + given.size()));
+  std::ranges::sort(axes);
+  for (const int axis : axes) dims.insert(dims.begin() + axis, 1);
+  return reshape(c.input(0), dims);
+}
+
+Value transpose_by(Lowering& c) {
+  const Value x = c.input(0);
+  std::vector<int> permutation;
+  for (const int64_t axis : c.node.integers("perm"))
+    permutation.push_back(normalize_axis(axis, x.rank()));
+  for (int axis = c.node.has("perm") ? 0 : x.rank(); axis-- > 0;) permutation.push_back(axis);
+  return transpose(x, permutation);
+}
+
+Value slice_by(Lowering& c) {
+  Value x = c.input(0);
+  const Shape starts = c.integers(1, "starts").value_or(Shape());
+  const Shape ends = c.integers(2, "ends").value_or(Shape());
+  Shape leading;
+  for (size_t axis = 0; axis < starts.size(); ++axis) leading.emplace_back(axis);
+  const std::vector<int> axes = axes_of(c.integers(3, "axes").value_or(leading), x.rank());
+  const Shape steps = c.integers(4, "steps").value_or(Shape(starts.size(), 1));
+  require(
+      ends.size() == starts.size() && axes.size() == starts.size() && steps.size() == starts.size(),
+      "starts, ends, axes and steps differ in length");
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const Dim size = x.dim(axes[i]);
+    const int64_t step = std::clamp<int64_t>(steps[i].pin(), -kMaxElements, kMaxElements);
+    require(step != 0, "a step is 0");
+    const auto bound = [&](const Dim& given, const Dim& low) {
+      if (given < -size) return low;
+      return min(given < 0 ? given + size : given, step > 0 ? size : size - 1);
+    };
+    const Dim start = bound(starts[i], 0);
+    const Dim end = bound(ends[i], step > 0 ? 0 : -1);
+    const Dim span = max(step > 0 ? end - start : start - end, 0);
+    x = slice(x, axes[i], start, size == 0 ? 0 : ceil_div(span, std::abs(step)), step);
+  }
+  return x;
+}
+
+void split(Lowering& c) {
+  const Value x = c.input(0);
+  const int axis = normalize_axis(c.node.integer("axis", 0), x.rank());
+  const size_t count = c.node.outputs.size();
+  Shape sizes = c.integers(1, "split").value_or(Shape());
+  if (sizes.empty()) {
+    sizes.assign(count, ceil_div(x.dim(axis), count));
+    sizes.back() = x.dim(axis) - sizes[0] * (count - 1);
+  }
+  require(sizes.size() == count, "there are {} sizes for {} outputs", sizes.size(), count);
+  Dim start = 0;
+  for (size_t i = 0; i < count; ++i) {
+    c.set(i, slice(x, axis, start, sizes[i]));
+    start = start + sizes[i];
+  }
+  require(start == x.dim(axis), "the sizes add up to {}, not {}", start.hint(), x.dim(axis).hint());
+}
+
+Value constant_of_shape(Lowering& c) {
+  const std::shared_ptr<Weight> value = c.node.tensor("value");
+  return fill(c.graph, c.output_type(), c.integers(0),
+              value ? constant_of(c.graph, *value).at_flat(0) : Expr(0));
+}
+
+Value range(Lowering& c) {
+  const Expr start = c.scalar(0);
+  const Expr delta = c.scalar(2);
+  Dim count;
+  if (is_float(c.output_type())) {
+    const double steps = (c.reals(1).at(0) - c.reals(0).at(0)) / c.reals(2).at(0);
+    require(std::abs(steps) <= kMaxElements, "the range has too many elements, or a step of 0");
+    count = static_cast<int64_t>(std::ceil(steps));
+  } else {
+    const Dim step = c.integers(2).at(0);
+    require(step != 0, "the step is 0");
+    count = -((c.integers(0).at(0) - c.integers(1).at(0)) / step);
+  }
+  return c.graph.map(c.output_type(), {max(count, 0)},
+                     [&](const Index& i) { return start + cast(start.type(), i[0]) * delta; });
+}
+
+}  // namespace
+
+void add_shapes(OperatorTable& t) {
+  t.add_value("Concat", [](Lowering& c) {
+    for (size_t i = 0; i < c.inputs.size(); ++i) c.input(i);
+    return concat(c.inputs, normalize_axis(c.node.integer("axis"), c.input(0).rank()));
+  });
+  t.add_value("ConstantOfShape", constant_of_shape);
+  t.add_value("Expand", [](Lowering& c) {
+    return expand(c.input(0), broadcast_shapes(c.input(0).shape(), c.integers(1)));
+  });
+  t.add_value("Flatten", flatten_at);
+  t.add_value("Identity", [](Lowering& c) { return c.input(0); });
+  t.add_value("Range", range);
+  t.add_value("Reshape", reshape_to).since = 5;
+  t.add_value("Shape", shape).shapes_only = true;
+  t.add_value("Size", [](Lowering& c) {
+     return fill(c.graph, DType::I64, {}, c.input(0).size());
+   }).shapes_only = true;
+  t.add_value("Slice", slice_by);
+  t.add("Split", split);
+  t.add_value("Squeeze", squeeze);
+  t.add_value("Transpose", transpose_by);
+  t.add_value("Unsqueeze", unsqueeze);
+}
+
+}  // namespace fuselage::onnx

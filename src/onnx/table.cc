@@ -1,0 +1,90 @@
+// The one table that says both what is claimed and how it lowers.
+#include "onnx/lowering.h"
+
+namespace fuselage::onnx {
+
+// One for each file in ops/.
+void add_arithmetic(OperatorTable& table);
+void add_convolution(OperatorTable& table);
+void add_gathers(OperatorTable& table);
+void add_linear(OperatorTable& table);
+void add_normalization(OperatorTable& table);
+void add_pooling(OperatorTable& table);
+void add_reductions(OperatorTable& table);
+void add_shapes(OperatorTable& table);
+void add_unary(OperatorTable& table);
+
+namespace {
+
+// Later forms may add attributes that would silently be ignored.
+constexpr int kNewestOpset = 25;
+
+OperatorTable build_table() {
+  OperatorTable table;
+  add_arithmetic(table);
+  add_convolution(table);
+  add_gathers(table);
+  add_linear(table);
+  add_normalization(table);
+  add_pooling(table);
+  add_reductions(table);
+  add_shapes(table);
+  add_unary(table);
+  return table;
+}
+
+Reason check_port(const Port& port, bool shapes_only) {
+  if (port.value < 0) return {};
+  if (bit_width(port.dtype) == 0 || (port.dtype == DType::F64 && !shapes_only)) {
+    return fmt::format("it uses {}, which the GPU cannot compute with", name_of(port.dtype));
+  }
+  if (port.rank > kMaxRank)
+    return fmt::format("rank {} is above the limit of {}", port.rank, kMaxRank);
+  return {};
+}
+
+}  // namespace
+
+Operator& OperatorTable::add(std::string_view name, std::function<void(Lowering&)> lower,
+                             std::string_view domain) {
+  Operator entry{std::string(domain), std::string(name), std::move(lower)};
+  const auto [at, added] = entries_.emplace(std::pair(entry.domain, entry.name), entry);
+  if (!added) fail(ErrorKind::Internal, "operator {} is listed twice", name);
+  return at->second;
+}
+
+Operator& OperatorTable::add_value(std::string_view name, std::function<Value(Lowering&)> lower,
+                                   std::string_view domain) {
+  return add(name, [lower = std::move(lower)](Lowering& c) { c.set(0, lower(c)); }, domain);
+}
+
+const Operator* OperatorTable::find(const Node& node) const {
+  const auto found = entries_.find({node.domain, node.op});
+  return found == entries_.end() ? nullptr : &found->second;
+}
+
+const OperatorTable& operator_table() {
+  static const OperatorTable table = build_table();
+  return table;
+}
+
+Reason reason_to_decline(const Node& node) {
+  const Operator* entry = operator_table().find(node);
+  if (entry == nullptr) return "the operator is not implemented";
+  if (node.version < entry->since || node.version > kNewestOpset) {
+    return fmt::format("its opset {} form is not implemented", node.version);
+  }
+  for (const Port& port : node.inputs) {
+    if (Reason reason = check_port(port, entry->shapes_only)) return reason;
+  }
+  for (const Port& port : node.outputs) {
+    if (Reason reason = check_port(port, false)) return reason;
+  }
+  try {
+    return entry->decline ? entry->decline(node) : std::nullopt;
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
+}  // namespace fuselage::onnx

@@ -1,0 +1,79 @@
+// Lowers a model for the inputs at hand, one stretch at a time.
+#pragma once
+
+#include <mutex>
+
+#include "onnx/lowering.h"
+
+namespace fuselage::onnx {
+
+// What a trace looked at. Each takes the next symbols: one for each size, or each element.
+struct Probe {
+  int value;
+  bool contents;
+  size_t count;
+};
+
+// The tensors that exist when a stretch starts, by value.
+class Tensors {
+ public:
+  virtual ~Tensors() = default;
+  virtual DType dtype(int value) const = 0;
+  virtual const std::vector<int64_t>& shape(int value) const = 0;
+  // Integers as they are; floats as the bits of a double.
+  virtual const std::vector<int64_t>& contents(int value) = 0;
+};
+
+struct Trace {
+  explicit Trace(const Target& target) : graph(target) {}
+
+  std::shared_ptr<ShapeEnv> env = std::make_shared<ShapeEnv>();
+  Graph graph;  // an input's number is its value
+  std::vector<Probe> probes;
+  size_t end = 0;  // the first step of the next stretch
+  struct Result {
+    int value;
+    Value tensor;
+    std::optional<std::vector<Dim>> from_sizes;
+  };
+  std::vector<Result> results;  // what the model or later stretches need
+};
+
+// Not safe from several threads.
+class Tracer {
+ public:
+  Tracer(Model model, LoweringOptions options);
+
+  const Model& model() const { return model_; }
+  size_t step_count() const { return steps_.size(); }
+  const Node& node_of(int step) const { return *steps_.at(step).node; }
+  bool is_read_from(int value, size_t step) const {
+    return last_reader_[value] >= static_cast<int64_t>(step);
+  }
+  // Lowers from step `start` until the model ends or a size needs a result from the GPU.
+  std::unique_ptr<Trace> trace(size_t start, Tensors& tensors, const Target& target);
+
+ private:
+  friend class Stretch;
+  struct Step {
+    const Node* node;
+    const Operator* entry;
+    bool measures;
+    std::vector<int> measured;
+    std::vector<int> outputs;
+  };
+  // A number with no name is taken as fixed, which gives better kernels, until it is seen to vary.
+  struct History {
+    int64_t first;
+    bool varies;
+  };
+
+  Model model_;
+  LoweringOptions options_;
+  std::vector<Step> steps_;
+  std::vector<int64_t> last_reader_;
+  std::vector<bool> is_output_;
+  std::map<std::tuple<int, bool, size_t>, History> history_;
+};
+
+}  // namespace fuselage::onnx

@@ -1,0 +1,109 @@
+#include "kernels/attention/attention.h"
+
+#include <algorithm>
+
+#include "graph/math.h"
+#include "graph/views.h"
+#include "kernels/rows/rows.h"
+#include "passes/passes.h"
+
+namespace fuselage {
+namespace {
+
+constexpr int kMaxChainLength = 10;
+
+using Predicate = std::function<bool(const Node&)>;
+
+// The one node satisfying `wanted` that `node` is, or reads through a short chain of maps.
+const Node* find_source(const Node& node, const Predicate& wanted, int steps = kMaxChainLength) {
+  if (wanted(node)) return &node;
+  if (node.kind != Node::Kind::Map || steps == 0) return nullptr;
+  HashSet seen;
+  for (const Expr& load : loads_of(node)) {
+    const bool as_large = product(load->node->shape).hint() == product(node.shape).hint();
+    if (!as_large || !seen.insert(load->node->hash).second) continue;
+    if (const Node* found = find_source(*load->node, wanted, steps - 1)) return found;
+  }
+  return nullptr;
+}
+
+const Node* find_source(const Expr& body, const Predicate& wanted) {
+  const Node* found = nullptr;
+  visit(body, [&](const Expr& part) {
+    if (found == nullptr && part->op == Op::Load) found = find_source(*part->node, wanted);
+  });
+  return found;
+}
+
+// Writes `body` as a function of Arg 0, the element of `source` at flat `position`, if it is one.
+std::optional<Expr> in_terms_of(const Expr& body, const Node& source, const Expr& position) {
+  const Predicate is_source = [&](const Node& node) { return &node == &source; };
+  bool matches = true;
+  std::function<Expr(const Expr&)> open = [&](const Expr& part) {
+    if (part->op != Op::Load || !matches) return part;
+    if (part->node != &source) {
+      return find_source(*part->node, is_source) != nullptr ? rewrite(inline_load(part), open)
+                                                            : part;
+    }
+    matches =
+        part->args.back().is_true() &&
+        flatten(std::span(part->args).first(source.shape.size()), source.shape).same_as(position);
+    return Expr::arg(0, Type::F32);
+  };
+  Expr result = rewrite(body, open);
+  // A longer chain would leave the scores in memory, and an enormous one is not worth fusing.
+  return matches && result->tree_size < 2000 ? std::optional(result) : std::nullopt;
+}
+
+void recognize(Value second) {
+  const ProductSizes sizes = sizes_of(*second.node());
+  const Operand weights = second->operands[0];
+  const Operand values = second->operands[1];
+  const Node* softmax = find_source(weights.body, is_softmax);
+  if (softmax == nullptr || softmax->shape != Shape{sizes.batch * sizes.rows, sizes.depth}) return;
+  const Node* first = find_source(softmax->operands[0].body, [&](const Node& node) {
+    return as_product(node) != nullptr && is_float(node.dtype) && node.shape == weights.extents;
+  });
+  if (first == nullptr) return;
+
+  const Index at = coordinates(weights.extents);
+  const Expr position = flatten(at, weights.extents);
+  const auto weight = in_terms_of(weights.body, *softmax, position);
+  const auto score =
+      in_terms_of(softmax->operands[0].at({at[0] * sizes.rows + at[1], at[2]}), *first, position);
+  if (!weight || !score) return;
+  const Expr plain = Expr::arg(0, Type::F32);
+  const Expr unrounded =
+      rewrite(*weight, [](const Expr& part) { return is_rounding(part) ? part->args[0] : part; });
+  const bool zeroing = unrounded.same_as(select(is_nan(plain), 0.0F, plain));
+  if (!zeroing && !unrounded.same_as(plain)) return;
+
+  const Attention attention{
+      sizes.batch,
+      sizes.rows,
+      sizes.depth,
+      sizes_of(*first).depth,
+      sizes.columns,
+      [&](const Expr& g, const Expr& m, const Expr& k) { return first->operands[0].at({g, m, k}); },
+      [&](const Expr& g, const Expr& n, const Expr& k) { return first->operands[1].at({g, k, n}); },
+      [&](const Expr& g, const Expr& k, const Expr& n) { return values.at({g, k, n}); },
+      [&](const Expr& product, const Index& i) { return substitute(*score, i, {product}); },
+      zeroing};
+  Graph& graph = second.graph();
+  // An f32 first product is there to avoid f16's range, so it must not be rounded.
+  if (first->dtype != second.dtype() ||
+      !has_fused_kernel(second.dtype(), attention, graph.target()))
+    return;
+  graph.set_origin(softmax->origin);
+  graph.replace(second, attend(graph, second.dtype(), attention));
+}
+
+}  // namespace
+
+void recognize_attention(Graph& graph, std::span<const Value> outputs) {
+  for (const Value value : graph.live_nodes(outputs)) {
+    if (as_product(*value.node()) != nullptr) recognize(value);
+  }
+}
+
+}  // namespace fuselage
