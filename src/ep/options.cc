@@ -88,7 +88,7 @@ class Reader {
   static void check_choice(const std::string& key, const std::string& value, Choices allowed) {
     if (std::ranges::find(allowed, value) != allowed.end()) return;
     fail(ErrorKind::InvalidArgument, "WebGPU option {} is \"{}\"; the allowed values are {}", key,
-         value, fmt::format("{}", fmt::join(allowed, ", ")));
+         value, fmt::format("{}", fmt::join(allowed.begin(), allowed.end(), ", ")));
   }
 
   std::map<std::string, std::string> entries_;

@@ -1,8 +1,9 @@
 """If, Loop and Scan run without CPU nodes, and agree with the CPU provider."""
 
 import numpy as np
+import onnx
 import pytest
-from runtime_support import create_session, growth, in_child, ramp, register
+from runtime_support import create_session, growth, in_child, parse, ramp, register
 
 # As in voice activity detectors: a flag from an input picks a branch, which branches on a shape.
 NESTED_IF = """g (int64 rate, float[N] x) => (float[N] y) <int64 high = {16000}, float w = {3}> {
@@ -84,10 +85,25 @@ def loop_state_stays_on_the_device(devices):
     assert change["bytes_downloaded"] < 2 * ramp().nbytes
 
 
+def outer_weight_is_uploaded_once(devices):
+    model = parse("""g (bool c, float[1, 512] x) => (float[1, 512] y) {
+        y = If(c) <then_branch = a () => (float[1, 512] p) { p = MatMul(x, w) },
+                   else_branch = b () => (float[1, 512] q) { q = Neg(x) }>
+    }""")
+    weight = np.ones((512, 512), np.float32)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weight, "w"))
+    feeds = [{"c": np.array(c), "x": weight[:1]} for c in (True, False, True)]
+    [change] = growth(devices, lambda: assert_agrees(devices, model.SerializeToString(), feeds))
+    assert weight.nbytes <= change["bytes_uploaded"] < 2 * weight.nbytes
+
+
 def on_the_best_device(name):
     globals()[name](register()[:1])
 
 
-@pytest.mark.parametrize("scenario", [nested_if, loop, scan, loop_state_stays_on_the_device])
+@pytest.mark.parametrize(
+    "scenario",
+    [nested_if, loop, scan, loop_state_stays_on_the_device, outer_weight_is_uploaded_once],
+)
 def test_control_flow(scenario):
     in_child(on_the_best_device, scenario.__name__)
