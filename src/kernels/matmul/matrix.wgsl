@@ -29,7 +29,8 @@ fn put_b(start: u32, line: u32, vector: u32, loaded: Loaded) {
 @compute @workgroup_size(${THREADS})
 fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32,
         @builtin(subgroup_id) subgroup: u32, @builtin(subgroup_invocation_id) lane: u32) {
-  let group = group_index(id);
+  // Spelled out: the validator takes any call as non-uniform, which matrix operations forbid.
+  let group = id.y * ${GROUPS_PER_ROW} + id.x;
   if (group >= ${GROUPS}) {
     return;
   }
