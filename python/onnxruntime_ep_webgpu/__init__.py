@@ -3,30 +3,41 @@
 The module has the name and functions of Microsoft's package, so its programs run unchanged.
 """
 
-import sys
-from pathlib import Path
+import importlib
+from typing import TYPE_CHECKING
 
-__all__ = ["get_ep_name", "get_ep_names", "get_library_path"]
+from ._errors import FallbackWarning, FuselageError, ModelFileError, NoProviderError
+from ._library import get_ep_name, get_ep_names, get_library_path
 
-_LIBRARY_NAME = {
-    "win32": "onnxruntime_providers_webgpu.dll",
-    "darwin": "libonnxruntime_providers_webgpu.dylib",
-}.get(sys.platform, "libonnxruntime_providers_webgpu.so")
+if TYPE_CHECKING:
+    from ._devices import devices
+    from ._session import Placement, Session, session
 
+__all__ = [
+    "FallbackWarning",
+    "FuselageError",
+    "ModelFileError",
+    "NoProviderError",
+    "Placement",
+    "Session",
+    "devices",
+    "get_ep_name",
+    "get_ep_names",
+    "get_library_path",
+    "session",
+]
 
-def get_library_path() -> str:
-    """Return the path to pass to `onnxruntime.register_execution_provider_library`."""
-    library = Path(__file__).resolve().with_name(_LIBRARY_NAME)
-    if not library.is_file():
-        raise RuntimeError(f"{library} is missing; reinstall fuselage-ep-webgpu")
-    return str(library)
+# These import ONNX Runtime, which finding the library's path must not need.
+_LAZY = {
+    "devices": "._devices",
+    "Placement": "._session",
+    "Session": "._session",
+    "session": "._session",
+}
 
+if not TYPE_CHECKING:
 
-def get_ep_name() -> str:
-    """Return the `ep_name` of this provider's entries in `onnxruntime.get_ep_devices()`."""
-    return "WebGpuExecutionProvider"
-
-
-def get_ep_names() -> list[str]:
-    """Return the names of all the providers in the library."""
-    return [get_ep_name()]
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(_LAZY[name], __name__), name)

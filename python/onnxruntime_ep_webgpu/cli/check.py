@@ -1,0 +1,102 @@
+"""`fuselage check`."""
+
+import argparse
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from .._errors import FuselageError
+from .._library import get_ep_name
+from .._model_file import is_ort_format, load_without_data
+from .._session import Session
+from .compare import compare, default_tolerance, first_difference
+from .output import Result, heading, table
+from .trial import Trial, read_report, report_file
+
+
+def _placed_nodes(gpu: Session, declined: Sequence[Mapping[str, str]]) -> Result:
+    nodes = gpu.assigned_nodes()
+    on_gpu = [{"node": name, "op": op} for name, op, ep in nodes if ep == get_ep_name()]
+    on_cpu = Counter((name, op) for name, op, ep in nodes if ep != get_ep_name())
+    on_cpu -= Counter((entry["node"], entry["op"]) for entry in declined)
+    unexplained = [
+        {"node": name, "op": op, "reason": "ONNX Runtime placed it on the CPU"}
+        for name, op in on_cpu.elements()
+    ]
+    return {"gpu_nodes": on_gpu, "cpu_nodes": [*declined, *unexplained]}
+
+
+def run(arguments: argparse.Namespace) -> Result:
+    trial = Trial(arguments)
+    if is_ort_format(trial.path):
+        raise FuselageError(f"{trial.path}: check needs the .onnx file, not the ORT format")
+    model = load_without_data(trial.path)
+    tolerance = arguments.tolerance
+    if tolerance is None:
+        tolerance = default_tolerance(model, trial.options.get("enableF16Products") == "1")
+    with report_file() as path:
+        gpu = trial.on_gpu(reportFile=path)
+        report = read_report(path)
+        result = trial.summary(gpu, with_cpu_nodes=False) | _placed_nodes(gpu, report["declined"])
+        result |= {"partitions": report["session"]["partitions"], "tolerance": tolerance}
+        result |= {"list_nodes": arguments.nodes, "outputs": [], "first_difference": None}
+        names = [entry.name for entry in gpu.get_outputs()]
+        try:
+            actual = trial.run(gpu)
+            del gpu
+            expected = trial.run(trial.on_cpu(optimized=False))
+        except FuselageError as error:  # The placement is still worth showing.
+            return result | {"ok": False, "error": str(error)}
+    for name, ours, theirs in zip(names, actual, expected, strict=True):
+        result["outputs"].append({"name": name, **compare(ours, theirs, tolerance)})
+    result["ok"] = all(output["ok"] for output in result["outputs"])
+    if not result["ok"]:
+        try:
+            result["first_difference"] = first_difference(trial, model, tolerance)
+        except FuselageError as error:
+            result["error"] = f"the search for the first difference stopped: {error}"
+    return result
+
+
+def _render_nodes(result: Result) -> list[str]:
+    on_gpu, on_cpu, partitions = result["gpu_nodes"], result["cpu_nodes"], result["partitions"]
+    operators = Counter(node["op"] for node in on_gpu).most_common()
+    parts = [
+        f"{len(on_gpu)} of {len(on_gpu) + len(on_cpu)} nodes run on the GPU, in {partitions} "
+        f"partition{'' if partitions == 1 else 's'}: "
+        + (", ".join(f"{count} {op}" for op, count in operators) or "none")
+    ]
+    if result["list_nodes"]:
+        parts.append(table(("On the GPU", "Operator"), ((n["node"], n["op"]) for n in on_gpu)))
+    if on_cpu:
+        rows = ((node["node"] or "(unnamed)", node["op"], node["reason"]) for node in on_cpu)
+        parts.append(table(("On the CPU", "Operator", "Reason"), rows))
+    return parts
+
+
+def _verdict(result: Result) -> str:
+    if "error" in result:
+        return f"Failed: {result['error']}"
+    if result["ok"]:
+        return f"Every output matches the CPU provider within {result['tolerance']:g}."
+    if first := result["first_difference"]:
+        node = f'{first["op"]} node "{first["node"]}"' if first["node"] else f"a {first['op']} node"
+        return f'The first tensor to differ is "{first["tensor"]}", from {node}: {first["detail"]}.'
+    return (
+        "No tensor differs once each is made an output, so the cause may be in a fused kernel; "
+        "try --option enableFusion=0."
+    )
+
+
+def render(result: Result) -> str:
+    parts = [heading(result), *_render_nodes(result)]
+    rows = [
+        (
+            output["name"],
+            "" if output["error"] is None else f"{output['error']:.1e}",
+            output["detail"] or "matches",
+        )
+        for output in result["outputs"]
+    ]
+    if rows:
+        parts.append(table(("Output", "Error", "Result"), rows, right=1))
+    return "\n\n".join([*parts, _verdict(result)])

@@ -1,0 +1,97 @@
+"""Compares the GPU's tensors with the CPU provider's."""
+
+import math
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import onnx
+
+from .._model_file import tensors_of
+from .inputs import NUMPY_TYPES
+from .output import Result, progress
+from .trial import Trial
+
+_FULL_PRECISION_TOLERANCE = 1e-3
+_HALF_PRECISION_TOLERANCE = 2e-2
+_TENSORS_PER_PASS = 256  # All of a pass's tensors are in memory at once.
+
+
+def default_tolerance(model: onnx.ModelProto, f16_products: bool) -> float:
+    graph = model.graph
+    types = {tensor.data_type for tensor in tensors_of(graph)}
+    types |= {value.type.tensor_type.elem_type for value in (*graph.input, *graph.output)}
+    types |= {a.i for node in graph.node for a in node.attribute if a.name == "to"}
+    half = f16_products or types & {onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16}
+    return _HALF_PRECISION_TOLERANCE if half else _FULL_PRECISION_TOLERANCE
+
+
+def compare(actual: Any, expected: Any, tolerance: float) -> Result:  # noqa: ANN401
+    """Give `ok`, the largest relative `error` if it is finite, and the `detail` of a mismatch.
+
+    Each float's error is relative to its reference plus the root mean square of all the
+    references, so that values near zero do not dominate. Other types must be equal.
+    """
+    if isinstance(expected, dict):
+        actual, expected = ([side.get(key) for key in expected] for side in (actual, expected))
+    if isinstance(expected, list):
+        if len(actual) != len(expected):
+            return _mismatch(f"{len(actual)} items, but {len(expected)} on the CPU")
+        items = [compare(*pair, tolerance) for pair in zip(actual, expected, strict=True)]
+        exact = {"ok": True, "error": 0.0, "detail": None}
+        return max(items, key=lambda item: (not item["ok"], item["error"] or 0), default=exact)
+    actual, expected = np.asarray(actual), np.asarray(expected)
+    if actual.shape != expected.shape:
+        return _mismatch(f"shape {list(actual.shape)}, but {list(expected.shape)} on the CPU")
+    if expected.dtype.kind == "f":
+        errors = _relative_errors(actual.astype(np.float64), expected.astype(np.float64))
+    else:
+        errors = np.where(actual == expected, 0.0, np.inf)
+    worst = float(errors.max(initial=0))
+    if worst <= tolerance:
+        return {"ok": True, "error": worst, "detail": None}
+    place = np.unravel_index(errors.argmax(), errors.shape)
+    return _mismatch(
+        f"{np.count_nonzero(errors > tolerance)} of {errors.size} values differ; at "
+        f"{[int(i) for i in place]} it is {actual[place]!s}, but {expected[place]!s} on the CPU",
+        worst if math.isfinite(worst) else None,
+    )
+
+
+def _mismatch(detail: str, error: float | None = None) -> Result:
+    return {"ok": False, "error": error, "detail": detail}
+
+
+def _relative_errors(
+    actual: npt.NDArray[np.float64], expected: npt.NDArray[np.float64]
+) -> npt.NDArray[np.float64]:
+    finite = expected[np.isfinite(expected)]
+    same = (actual == expected) | (np.isnan(actual) & np.isnan(expected))
+    with np.errstate(all="ignore"):
+        scale = np.sqrt(np.mean(finite**2)) if finite.size else 0.0
+        errors = np.abs(actual - expected) / (np.abs(expected) + scale)
+    return np.where(same, 0.0, np.where(np.isnan(errors), np.inf, errors))
+
+
+def first_difference(trial: Trial, model: onnx.ModelProto, tolerance: float) -> Result | None:
+    """Make the graph's tensors outputs, in order, until one differs."""
+    graph = model.graph
+    producers = {name: node for node in graph.node for name in node.output if name}
+    names = list(producers)
+    outputs = [value.name for value in graph.output]
+    for start in range(0, len(names), _TENSORS_PER_PASS):
+        batch = names[start : start + _TENSORS_PER_PASS]
+        graph.output.extend(onnx.ValueInfoProto(name=name) for name in batch if name not in outputs)
+        variant = model.SerializeToString()
+        del graph.output[len(outputs) :]
+        with progress(f"Comparing tensors {start + 1} to {start + len(batch)} of {len(names)}"):
+            cpu = trial.on_cpu(variant, optimized=False)
+            readable = {entry.name for entry in cpu.get_outputs() if entry.type in NUMPY_TYPES}
+            if not (batch := [name for name in batch if name in readable]):
+                continue
+            values = trial.run(trial.on_gpu(variant), batch), trial.run(cpu, batch)
+        for name, actual, expected in zip(batch, *values, strict=True):
+            if not (verdict := compare(actual, expected, tolerance))["ok"]:
+                node = producers[name]
+                return {"tensor": name, "node": node.name, "op": node.op_type, **verdict}
+    return None

@@ -1,0 +1,114 @@
+"""What the commands that run a model have in common."""
+
+import argparse
+import inspect
+import json
+import tempfile
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import onnxruntime as ort
+
+from .._errors import FallbackWarning, FuselageError, NoProviderError, one_line
+from .._model_file import check_model_file
+from .._session import CPU, Session, session
+from .inputs import Inputs
+from .output import Result, progress
+
+_FATAL_ONLY = 4
+
+
+class Trial:
+    """A model, opened on the GPU or the CPU as the command line asks."""
+
+    def __init__(self, arguments: argparse.Namespace) -> None:
+        self.path: Path = arguments.model
+        self.options: dict[str, Any] = dict(arguments.option)
+        self._arguments = arguments
+        self._notes: list[str] = []
+        self._inputs: Inputs | None = None
+        for key in self.options.keys() & inspect.signature(session).parameters.keys():
+            raise FuselageError(f"--option: {key} is not a provider option")
+        with progress("Reading the model"):
+            check_model_file(self.path)
+
+    def on_gpu(self, variant: bytes | None = None, **options: str | Path) -> Session:
+        """Open the model, or a variant of it that shares its external data."""
+        merged: dict[str, Any] = self.options | options
+        with progress("Compiling for the GPU"), warnings.catch_warnings(record=True) as notices:
+            warnings.simplefilter("always", FallbackWarning)
+            try:
+                opened = session(
+                    variant or self.path,
+                    self._arguments.device,
+                    configure=lambda settings: self._configure(settings, variant),
+                    **merged,
+                )
+            except NoProviderError as error:
+                raise FuselageError(f"{self.path}: {error}") from error
+        if not variant:
+            self._notes = [str(n.message) for n in notices if n.category is FallbackWarning]
+        return opened
+
+    def on_cpu(self, variant: bytes | None = None, *, optimized: bool) -> "ort.InferenceSession":
+        settings = ort.SessionOptions()
+        self._configure(settings, variant)
+        if not optimized:  # Some of the CPU's fusions trade accuracy for speed.
+            settings.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        with self._step("Loading on the CPU provider"):
+            return ort.InferenceSession(variant or str(self.path), settings, providers=[CPU])
+
+    def inputs(self, opened: "ort.InferenceSession") -> Inputs:
+        self._inputs = self._inputs or Inputs(opened.get_inputs(), self._arguments)
+        return self._inputs
+
+    def run(self, opened: "ort.InferenceSession", names: Sequence[str] | None = None) -> list[Any]:
+        feeds = self.inputs(opened).arrays
+        with self.running(opened):
+            return list(opened.run(names, feeds))
+
+    @contextmanager
+    def running(self, opened: "ort.InferenceSession") -> Iterator[None]:
+        with self._step(f"Running on the {'GPU' if isinstance(opened, Session) else 'CPU'}"):
+            yield
+
+    def summary(self, gpu: Session, *, with_cpu_nodes: bool = True) -> Result:
+        inputs = self.inputs(gpu)
+        return {
+            "ok": True,
+            "model": str(self.path),
+            "device": gpu.placement.device,
+            "inputs": inputs.describe(),
+            "notes": inputs.notes + (self._notes if with_cpu_nodes else []),
+        }
+
+    def _configure(self, settings: "ort.SessionOptions", variant: bytes | None) -> None:
+        settings.log_severity_level = _FATAL_ONLY  # Errors also arrive as exceptions.
+        if variant:
+            settings.add_session_config_entry(
+                "session.model_external_initializers_file_folder_path",
+                str(self.path.absolute().parent),
+            )
+
+    @contextmanager
+    def _step(self, task: str) -> Iterator[None]:
+        try:
+            with progress(task):
+                yield
+        except Exception as error:  # ONNX Runtime's errors share no narrower base.
+            lowered = task[0].lower() + task[1:]
+            raise FuselageError(f"{self.path}: {lowered} failed: {one_line(error)}") from error
+
+
+@contextmanager
+def report_file() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as folder:
+        yield Path(folder) / "report.json"
+
+
+def read_report(path: Path) -> Mapping[str, Any]:
+    report: dict[str, Any] = json.loads(path.read_text(encoding="utf-8", errors="replace"))
+    return report
