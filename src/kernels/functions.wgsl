@@ -67,8 +67,23 @@ fn rem_i64(a: i64, b: i64) -> i64 {
   return select(rest, -rest, a < 0);
 }
 
+// By long division of the significands, which is exact however large the quotient.
 fn rem_f32(a: f32, b: f32) -> f32 {
-  return fma(-trunc(a / b), b, a);
+  let x = bitcast<u32>(a) & 0x7fffffff;
+  let y = bitcast<u32>(b) & 0x7fffffff;
+  if (y == 0 || x >= 0x7f800000 || y > 0x7f800000) { return from_bits(0x7fc00000); }
+  if (x < y) { return a; }
+  let scale = max(y >> 23, 1u);
+  let divisor = y - ((scale - 1) << 23);
+  var places = max(x >> 23, 1u);
+  var rest = (x - ((places - 1) << 23)) % divisor;
+  while (places > scale) {
+    let step = min(places - scale, 8u);
+    rest = (rest << step) % divisor;
+    places -= step;
+  }
+  let magnitude = f32(rest) / 8388608 * bitcast<f32>(scale << 23);
+  return bitcast<f32>(bitcast<u32>(magnitude) | (bitcast<u32>(a) & 0x80000000));
 }
 
 fn low_half(word: u32) -> f16 {

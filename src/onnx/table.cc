@@ -10,14 +10,17 @@ void add_gathers(OperatorTable& table);
 void add_linear(OperatorTable& table);
 void add_normalization(OperatorTable& table);
 void add_pooling(OperatorTable& table);
+void add_rearrange(OperatorTable& table);
 void add_reductions(OperatorTable& table);
+void add_scatters(OperatorTable& table);
+void add_selection(OperatorTable& table);
 void add_shapes(OperatorTable& table);
 void add_unary(OperatorTable& table);
 
 namespace {
 
 // Later forms may add attributes that would silently be ignored.
-constexpr int kNewestOpset = 25;
+constexpr int kNewestOpset = 26;
 
 OperatorTable build_table() {
   OperatorTable table;
@@ -27,7 +30,10 @@ OperatorTable build_table() {
   add_linear(table);
   add_normalization(table);
   add_pooling(table);
+  add_rearrange(table);
   add_reductions(table);
+  add_scatters(table);
+  add_selection(table);
   add_shapes(table);
   add_unary(table);
   return table;

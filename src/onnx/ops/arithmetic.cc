@@ -4,19 +4,62 @@
 namespace fuselage::onnx {
 namespace {
 
+using X = const Expr&;
+
 // Folds the inputs pairwise, so that any number of them fits the binding limit.
-void add(OperatorTable& table, std::string_view name, Expr (*function)(const Expr&, const Expr&)) {
-  table
-      .add_value(name,
-                 [function](Lowering& c) {
-                   Value result = c.input(0);
-                   for (size_t i = 1; i < c.inputs.size(); ++i) {
-                     result = elementwise(c.output_type(), {result, c.input(i)},
-                                          [&](const auto& x) { return function(x[0], x[1]); });
-                   }
-                   return result;
-                 })
-      .since = 6;
+Value fold_inputs(Lowering& c, const std::function<Expr(X, X)>& function) {
+  Value result = c.input(0);
+  for (size_t i = 1; i < c.inputs.size(); ++i) {
+    result = elementwise(c.output_type(), {result, c.input(i)},
+                         [&](const auto& x) { return function(x[0], x[1]); });
+  }
+  return result;
+}
+
+void add(OperatorTable& table, std::string_view name, Expr (*function)(X, X)) {
+  table.add_value(name, [function](Lowering& c) { return fold_inputs(c, function); }).since = 6;
+}
+
+Expr integer_power(X base, X exponent) {
+  // From 64 on, only bases of -1, 0 and 1 do not overflow, and for those only the parity matters.
+  const Expr extreme = (exponent < 0) | (exponent > 63);
+  const Expr bits = cast(Type::U32, select(extreme, (exponent & 1) + 62, exponent));
+  Expr result = Expr::literal(base.type(), 1);
+  Expr square = base;
+  for (int bit = 0; bit < 6; ++bit) {
+    result = select(cast(Type::Bool, bits & (1 << bit)), result * square, result);
+    square = square * square;
+  }
+  return select((exponent < 0) & (abs(base) > 1), 0, result);
+}
+
+Expr power(X base, X exponent) {
+  if (base.type() == Type::F32) return pow(base, cast(Type::F32, exponent));
+  if (exponent.type() != Type::F32) return integer_power(base, exponent);
+  return select(equal(floor(exponent), exponent), integer_power(base, cast(Type::I32, exponent)),
+                cast(base.type(), pow(cast(Type::F32, base), exponent)));
+}
+
+Value modulo(Lowering& c) {
+  return fold_inputs(c, [&](X a, X b) {
+    Expr rest = a % b;
+    if (c.node.integer("fmod", 0) != 0) return rest;
+    return select(cast(Type::Bool, rest) & ((rest < 0) ^ (b < 0)), rest + b, rest);
+  });
+}
+
+Value bit_shift(Lowering& c) {
+  const std::string direction = c.node.text("direction");
+  require(direction == "LEFT" || direction == "RIGHT", "direction {} is unknown", direction);
+  return fold_inputs(c, [&](X x, X count) {
+    const Expr shifted = direction == "LEFT" ? x << count : x >> count;
+    return select(count < bit_width(c.output_type()), shifted, 0);
+  });
+}
+
+Value mean(Lowering& c) {
+  return elementwise(c.output_type(), {fold_inputs(c, std::plus())},
+                     [&](const auto& sum) { return sum[0] / c.inputs.size(); });
 }
 
 Value clip(Lowering& c) {
@@ -35,9 +78,11 @@ Value clip(Lowering& c) {
 }  // namespace
 
 void add_arithmetic(OperatorTable& t) {
-  using X = const Expr&;
   add(t, "Add", [](X a, X b) { return a + b; });
   add(t, "And", [](X a, X b) { return a & b; });
+  add(t, "BitwiseAnd", [](X a, X b) { return a & b; });
+  add(t, "BitwiseOr", [](X a, X b) { return a | b; });
+  add(t, "BitwiseXor", [](X a, X b) { return a ^ b; });
   add(t, "Div", [](X a, X b) { return a / b; });
   add(t, "Equal", equal);
   add(t, "Greater", [](X a, X b) { return a > b; });
@@ -48,10 +93,15 @@ void add_arithmetic(OperatorTable& t) {
   add(t, "Min", minimum);
   add(t, "Mul", [](X a, X b) { return a * b; });
   add(t, "Or", [](X a, X b) { return a | b; });
-  add(t, "Pow", [](X a, X b) { return pow(cast(Type::F32, a), cast(Type::F32, b)); });
+  add(t, "Pow", power);
+  add(t, "PRelu", [](X x, X slope) { return select(x < 0, x * slope, x); });
   add(t, "Sub", [](X a, X b) { return a - b; });
   add(t, "Sum", [](X a, X b) { return a + b; });
+  add(t, "Xor", [](X a, X b) { return a ^ b; });
+  t.add_value("BitShift", bit_shift);
   t.add_value("Clip", clip).since = 6;
+  t.add_value("Mean", mean).since = 6;
+  t.add_value("Mod", modulo);
   t.add_value("Where", [](Lowering& c) {
     return elementwise(c.output_type(), {c.input(0), c.input(1), c.input(2)},
                        [](const auto& x) { return select(x[0], x[1], x[2]); });

@@ -1,7 +1,7 @@
-// Reductions along axes.
+// Reductions and running totals along axes.
 #include <algorithm>
 
-#include "kernels/reduce/reduce.h"
+#include "kernels/scan/scan.h"
 #include "onnx/lowering.h"
 
 namespace fuselage::onnx {
@@ -34,13 +34,106 @@ Value mean(Value x, const std::vector<int>& axes) {
                      [&](const auto& sum) { return sum[0] / count; });
 }
 
+Reduction plain(Reducer reducer, Expr (*each)(const Expr&) = nullptr) {
+  return [=](Value x, const std::vector<int>& axes) {
+    return each != nullptr ? reduce_axes(reducer, x, axes, each) : reduce_axes(reducer, x, axes);
+  };
+}
+
+Value as_float(Value x) {
+  return elementwise(DType::F32, {x}, [](const auto& element) { return element[0]; });
+}
+
+// `finish` of the sum of `each`, in floats whatever the input's type.
+Reduction of_sum(Expr (*finish)(const Expr&), Expr (*each)(const Expr&)) {
+  return [=](Value x, const std::vector<int>& axes) {
+    return elementwise(x.dtype(), {reduce_axes(Reducer::Sum, as_float(x), axes, each)},
+                       [&](const auto& sum) { return finish(sum[0]); });
+  };
+}
+
+Expr square(const Expr& x) { return x * x; }
+
+Value log_sum_exp(Value input, const std::vector<int>& axes) {
+  const Value x = as_float(input);
+  // An infinite shift would turn the infinities themselves into NaN.
+  const Value shift =
+      elementwise(DType::F32, {reduce_axes(Reducer::Max, x, axes)},
+                  [](const auto& top) { return select(abs(top[0]) < kInfinity, top[0], 0); });
+  const Value terms =
+      elementwise(DType::F32, {x, shift}, [](const auto& e) { return exp(e[0] - e[1]); });
+  return elementwise(input.dtype(), {reduce_axes(Reducer::Sum, terms, axes), shift},
+                     [](const auto& e) { return log(e[0]) + e[1]; });
+}
+
+// The position of the first or last extreme along `axis`, which keeps a size of 1.
+Value position_of_extreme(Reducer reducer, Value input, int axis, bool last) {
+  require(input.dim(axis) > 0, "axis {} is empty", axis);
+  // Stored, since a value that is computed twice might not come out the same.
+  const Value x = place(input, Placement::Contiguous);
+  const Value extreme = reduce_axes(reducer, x, {axis});
+  const Value positions = x.graph().map(DType::I32, x.shape(), [&](const Index& i) {
+    const Expr found = equal(x.at(i), extreme.broadcast_at(i)) | is_nan(x.at(i));
+    return select(found, i[axis], last ? 0 : x.dim(axis) - 1);
+  });
+  return reduce_axes(last ? Reducer::Max : Reducer::Min, positions, {axis});
+}
+
+Value arg_extreme(Lowering& c, Reducer reducer) {
+  const Value x = c.input(0);
+  const int axis = normalize_axis(c.node.integer("axis", 0), x.rank());
+  const Value result =
+      position_of_extreme(reducer, x, axis, c.node.integer("select_last_index", 0) != 0);
+  if (c.node.integer("keepdims", 1) != 0) return result;
+  return reshape(result, join(part(x.shape(), 0, axis), part(x.shape(), axis + 1)));
+}
+
+Value hardmax(Lowering& c) {
+  Value x = c.input(0);
+  if (x.empty()) return x;
+  const bool flattens = c.node.version < 13;
+  const int axis = normalize_axis(c.node.integer("axis", flattens ? 1 : -1), x.rank());
+  if (flattens) x = reshape(x, join(part(x.shape(), 0, axis), {product(part(x.shape(), axis))}));
+  const Value best = position_of_extreme(Reducer::Max, x, axis, false);
+  const Value hot = c.graph.map(
+      x.dtype(), x.shape(), [&](const Index& i) { return equal(best.broadcast_at(i), i[axis]); });
+  return reshape(hot, c.input(0).shape());
+}
+
+Value cumulative(Lowering& c, Reducer reducer) {
+  const Value x = c.input(0);
+  require(c.input(1).size() == 1, "the axis must have exactly one element");
+  const int axis = axes_of(c.integers(1), x.rank())[0];
+  const auto oriented = [&](Value v) {
+    return c.node.integer("reverse", 0) != 0 ? slice(v, axis, v.dim(axis) - 1, v.dim(axis), -1) : v;
+  };
+  const Value source = oriented(x);
+  const Value terms = c.graph.map(x.dtype(), x.shape(), [&](Index i) {
+    if (c.node.integer("exclusive", 0) == 0) return source.at(i);
+    i[axis] = i[axis] - 1;
+    return select(i[axis] >= 0, source.at(i, i[axis] >= 0), neutral_element(reducer, x.dtype()));
+  });
+  return oriented(scan(reducer, terms, axis));
+}
+
 }  // namespace
 
 void add_reductions(OperatorTable& t) {
-  add(t, "ReduceMax", [](Value x, const auto& axes) { return reduce_axes(Reducer::Max, x, axes); });
+  t.add_value("ArgMax", [](Lowering& c) { return arg_extreme(c, Reducer::Max); });
+  t.add_value("ArgMin", [](Lowering& c) { return arg_extreme(c, Reducer::Min); });
+  t.add_value("CumProd", [](Lowering& c) { return cumulative(c, Reducer::Product); });
+  t.add_value("CumSum", [](Lowering& c) { return cumulative(c, Reducer::Sum); });
+  t.add_value("Hardmax", hardmax);
+  add(t, "ReduceL1", plain(Reducer::Sum, abs));
+  add(t, "ReduceL2", of_sum(sqrt, square));
+  add(t, "ReduceLogSum", of_sum(log, [](const Expr& x) { return x; }));
+  add(t, "ReduceLogSumExp", log_sum_exp);
+  add(t, "ReduceMax", plain(Reducer::Max));
   add(t, "ReduceMean", mean);
-  add(t, "ReduceMin", [](Value x, const auto& axes) { return reduce_axes(Reducer::Min, x, axes); });
-  add(t, "ReduceSum", [](Value x, const auto& axes) { return reduce_axes(Reducer::Sum, x, axes); });
+  add(t, "ReduceMin", plain(Reducer::Min));
+  add(t, "ReduceProd", plain(Reducer::Product));
+  add(t, "ReduceSum", plain(Reducer::Sum));
+  add(t, "ReduceSumSquare", plain(Reducer::Sum, square));
 }
 
 }  // namespace fuselage::onnx

@@ -1,49 +1,175 @@
 // Operators that map each element of one tensor.
 #include "onnx/lowering.h"
+#include "onnx/ops/elementary.h"
 
 namespace fuselage::onnx {
 namespace {
 
-void add(OperatorTable& table, std::string_view name, Expr (*function)(const Node&, const Expr&),
-         std::string_view domain = "") {
+using N = const Node&;
+using X = const Expr&;
+
+Operator& add(OperatorTable& table, std::string_view name, Expr (*function)(N, X),
+              std::string_view domain = "") {
   const auto lower = [function](Lowering& c) {
     return elementwise(c.output_type(), {c.input(0)},
                        [&](const auto& x) { return function(c.node, x[0]); });
   };
-  table.add_value(name, lower, domain).since = domain.empty() && name != "Not" ? 6 : 1;
+  Operator& entry = table.add_value(name, lower, domain);
+  entry.since = domain.empty() && name != "Not" && !name.starts_with("Soft") ? 6 : 1;
+  return entry;
 }
 
-Expr relu(const Expr& x) { return select(x < 0, 0, x); }
-Expr unit_clamp(const Expr& x) { return select(x > 1, 1, relu(x)); }
+Expr relu(X x) { return select(x < 0, 0, x); }
+Expr unit_clamp(X x) { return select(x > 1, 1, relu(x)); }
+Expr elu(X x, float alpha) { return select(x < 0, expm1(x) * alpha, x); }
+Expr softplus(X x) { return relu(x) + log1p(exp(-abs(x))); }
+
+Expr is_inf(N n, X x) {
+  const Expr bits = bitcast(Type::U32, x);
+  return (equal(bits, 0x7f800000) & (n.integer("detect_positive", 1) != 0)) |
+         (equal(bits, Expr::literal(Type::U32, 0xff800000)) &
+          (n.integer("detect_negative", 1) != 0));
+}
+
+Expr shrink(N n, X element) {
+  const Expr x = cast(Type::F32, element);
+  const float bias = n.real("bias", 0);
+  const float lambda = n.real("lambd", 0.5F);
+  return select(x < -lambda, x + bias, select(x > lambda, x - bias, 0));
+}
+
+Expr cast_to(N n, X x) {
+  const DType target = n.outputs[0].dtype;
+  // Unlike wider integers, 4-bit ones take the nearest value, with ties away from zero.
+  if (bit_width(target) == 4 && x.type() == Type::F32) {
+    return convert(target, x + select(x < 0, -0.5F, 0.5F));
+  }
+  return convert(target, x);
+}
+
+Expr reinterpret(N n, X x) {
+  const DType from = n.inputs[0].dtype;
+  const DType to = n.outputs[0].dtype;
+  static constexpr Function kUnpackHalf{"unpack_half", Type::F32, 1, nullptr};
+  if (from == to) return x;
+  Expr bits = x;
+  if (from == DType::F16) bits = half_bits(x);
+  if (from == DType::BF16) bits = bfloat_bits(x);
+  if (to == DType::F16) return call(kUnpackHalf, {cast(Type::U32, bits)});
+  return bitcast(compute_type(to), to == DType::BF16 ? bits << 16 : bits);
+}
+
+Reason differs_in_width(N n) {
+  if (bit_width(n.inputs.at(0).dtype) == bit_width(n.outputs.at(0).dtype)) return {};
+  return "its types differ in width";
+}
+
+Value biased(Lowering& c) {
+  if (!c.has_input(1)) return c.input(0);
+  require_shape(c.input(1), {c.input(0).dim(-1)}, "the bias");
+  return elementwise(c.output_type(), {c.input(0), c.input(1)},
+                     [](const auto& x) { return x[0] + x[1]; });
+}
+
+Value bias_split_gelu(Lowering& c) {
+  const Value x = biased(c);
+  require(x.dim(-1) % 2 == 0, "the last axis has an odd size, {}", x.dim(-1).hint());
+  const Dim half = x.dim(-1) / 2;
+  return elementwise(x.dtype(), {slice(x, -1, 0, half), slice(x, -1, half, half)},
+                     [](const auto& part) { return part[0] * gelu(part[1]); });
+}
+
+void add_functions(OperatorTable& t) {
+  add(t, "Abs", [](N, X x) { return abs(x); });
+  add(t, "Acos", [](N, X x) { return acos(x); });
+  add(t, "Acosh", [](N, X x) { return acosh(x); });
+  add(t, "Asin", [](N, X x) { return asin(x); });
+  add(t, "Asinh", [](N, X x) { return asinh(x); });
+  add(t, "Atan", [](N, X x) { return atan(x); });
+  add(t, "Atanh", [](N, X x) { return atanh(x); });
+  add(t, "BitCast", reinterpret).decline = differs_in_width;
+  add(t, "BitwiseNot", [](N, X x) { return !x; });
+  add(t, "Cast", cast_to);
+  add(t, "CastLike", cast_to);
+  add(t, "Ceil", [](N, X x) { return ceil(x); });
+  add(t, "Cos", [](N, X x) { return cos(x); });
+  add(t, "Cosh", [](N, X x) { return cosh(x); });
+  add(t, "Erf", [](N, X x) { return erf(cast(Type::F32, x)); });
+  add(t, "Exp", [](N, X x) { return exp(x); });
+  add(t, "Floor", [](N, X x) { return floor(x); });
+  add(t, "IsInf", is_inf);
+  add(t, "IsNaN", [](N, X x) { return is_nan(x); });
+  add(t, "Log", [](N, X x) { return select(abs(x - 1.0F) < 0.25F, log1p(x - 1.0F), log(x)); });
+  add(t, "Neg", [](N, X x) { return -x; });
+  add(t, "Not", [](N, X x) { return !x; });
+  add(t, "Reciprocal", [](N, X x) { return 1.0F / x; });
+  add(t, "Round", [](N, X x) { return round(x); });
+  add(t, "Sign", [](N, X x) { return select(x > 0, 1, select(x < 0, -1, x)); });
+  add(t, "Sin", [](N, X x) { return sin(x); });
+  add(t, "Sinh", [](N, X x) { return sinh(x); });
+  add(t, "Sqrt", [](N, X x) { return sqrt(x); });
+  add(t, "Tan", [](N, X x) { return sin(x) / cos(x); });
+  add(
+      t, "Binarizer", [](N n, X x) { return x > n.real("threshold", 0); }, "ai.onnx.ml")
+      .decline = [](N n) {
+    return is_float(n.inputs.at(0).dtype) ? Reason() : "its input is not a float";
+  };
+}
+
+void add_activations(OperatorTable& t) {
+  add(t, "Celu", [](N n, X x) {
+    const float alpha = n.real("alpha", 1);
+    return select(x < 0, expm1(x / alpha) * alpha, x);
+  });
+  add(t, "Elu", [](N n, X x) { return elu(x, n.real("alpha", 1)); });
+  add(t, "Gelu",
+      [](N n, X x) { return n.text("approximate", "none") == "tanh" ? gelu_tanh(x) : gelu(x); });
+  add(t, "HardSigmoid",
+      [](N n, X x) { return unit_clamp(x * n.real("alpha", 0.2F) + n.real("beta", 0.5F)); });
+  add(t, "HardSwish", [](N, X x) { return x * unit_clamp(x * (1.0F / 6) + 0.5F); });
+  add(t, "LeakyRelu", [](N n, X x) { return select(x < 0, x * n.real("alpha", 0.01F), x); });
+  add(t, "Mish", [](N, X x) { return x * tanh(softplus(x)); });
+  add(t, "Relu", [](N, X x) { return relu(x); });
+  add(t, "Selu",
+      [](N n, X x) { return elu(x, n.real("alpha", 1.6732632F)) * n.real("gamma", 1.050701F); });
+  add(t, "Shrink", shrink);
+  add(t, "Sigmoid", [](N, X x) { return sigmoid(x); });
+  add(t, "Softplus", [](N, X x) { return softplus(x); });
+  add(t, "Softsign", [](N, X x) { return x / (abs(x) + 1.0F); });
+  add(t, "Swish", [](N n, X x) { return x * sigmoid(x * n.real("alpha", 1)); });
+  add(t, "Tanh", [](N, X x) { return tanh(x); });
+  add(t, "ThresholdedRelu", [](N n, X x) { return select(x > n.real("alpha", 1), x, 0); }).since =
+      1;
+}
+
+void add_fused_activations(OperatorTable& t) {
+  const auto after_bias = [](Expr (*function)(X)) {
+    return [function](Lowering& c) {
+      return elementwise(c.output_type(), {biased(c)},
+                         [&](const auto& x) { return function(x[0]); });
+    };
+  };
+  const auto bias_add = [](Lowering& c) {
+    require_shape(c.input(2), c.input(0).shape(), "the residual");
+    return elementwise(c.output_type(), {biased(c), c.input(2)},
+                       [](const auto& x) { return x[0] + x[1]; });
+  };
+  t.add_value("BiasAdd", bias_add, kMicrosoft);
+  t.add_value("BiasGelu", after_bias(gelu), kMicrosoft);
+  t.add_value("BiasSplitGelu", bias_split_gelu, kMicrosoft);
+  t.add_value("FastGelu", after_bias(gelu_tanh), kMicrosoft);
+  add(t, "Gelu", [](N, X x) { return gelu(x); }, kMicrosoft);
+  add(
+      t, "QuickGelu", [](N n, X x) { return x * sigmoid(x * n.real("alpha", 1.702F)); },
+      kMicrosoft);
+}
 
 }  // namespace
 
 void add_unary(OperatorTable& t) {
-  using N = const Node&;
-  using X = const Expr&;
-  add(t, "Abs", [](N, X x) { return abs(x); });
-  add(t, "Cast", [](N n, X x) { return convert(n.outputs[0].dtype, x); });
-  add(t, "Ceil", [](N, X x) { return ceil(x); });
-  add(t, "Cos", [](N, X x) { return cos(x); });
-  add(t, "Erf", [](N, X x) { return erf(cast(Type::F32, x)); });
-  add(t, "Exp", [](N, X x) { return exp(x); });
-  add(t, "Floor", [](N, X x) { return floor(x); });
-  add(t, "Gelu",
-      [](N n, X x) { return n.text("approximate", "none") == "tanh" ? gelu_tanh(x) : gelu(x); });
-  add(t, "Gelu", [](N, X x) { return gelu(x); }, kMicrosoft);
-  add(t, "HardSigmoid",
-      [](N n, X x) { return unit_clamp(x * n.real("alpha", 0.2F) + n.real("beta", 0.5F)); });
-  add(t, "HardSwish", [](N, X x) { return x * unit_clamp(x * (1.0F / 6) + 0.5F); });
-  add(t, "IsNaN", [](N, X x) { return is_nan(x); });
-  add(t, "Log", [](N, X x) { return log(x); });
-  add(t, "Neg", [](N, X x) { return -x; });
-  add(t, "Not", [](N, X x) { return !x; });
-  add(t, "Reciprocal", [](N, X x) { return 1.0F / x; });
-  add(t, "Relu", [](N, X x) { return relu(x); });
-  add(t, "Sigmoid", [](N, X x) { return sigmoid(x); });
-  add(t, "Sin", [](N, X x) { return sin(x); });
-  add(t, "Sqrt", [](N, X x) { return sqrt(x); });
-  add(t, "Tanh", [](N, X x) { return tanh(x); });
+  add_functions(t);
+  add_activations(t);
+  add_fused_activations(t);
 }
 
 }  // namespace fuselage::onnx
