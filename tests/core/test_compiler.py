@@ -1,0 +1,172 @@
+"""What the compiler promises, shown from the provider's counters."""
+
+import numpy as np
+import pytest
+from harness import Session, assert_matches_cpu, check, make_model, node, random
+
+HIDDEN, HEADS = 64, 4
+
+
+def encoder(layers):
+    """BERT layers as exporters write them, for any batch and length."""
+    nodes = [node("Gather", "table,ids", "h0")]
+    weights = {
+        "table": random(50, HIDDEN),
+        "split": np.array([0, 0, HEADS, -1]),
+        "merge": np.array([0, 0, HIDDEN]),
+        "scale": np.array(4, np.float32),
+        "ones": np.ones(HIDDEN, np.float32),
+    }
+
+    def linear(x, y, inputs, outputs):
+        weights[f"{y}.w"] = random(inputs, outputs, seed=len(weights)) / 8
+        weights[f"{y}.b"] = random(outputs, seed=len(weights))
+        nodes.extend([node("MatMul", f"{x},{y}.w", f"{y}.m"), node("Add", f"{y}.m,{y}.b", y)])
+
+    for n in range(layers):
+        for name, perm in [("q", [0, 2, 1, 3]), ("k", [0, 2, 3, 1]), ("v", [0, 2, 1, 3])]:
+            linear(f"h{n}", f"{name}{n}", HIDDEN, HIDDEN)
+            nodes.append(node("Reshape", f"{name}{n},split", f"{name}{n}.r"))
+            nodes.append(node("Transpose", f"{name}{n}.r", f"{name}{n}.t", perm=perm))
+        nodes += [
+            node("MatMul", f"q{n}.t,k{n}.t", f"s{n}"),
+            node("Div", f"s{n},scale", f"s{n}.d"),
+            node("Add", f"s{n}.d,mask", f"s{n}.m"),
+            node("Softmax", f"s{n}.m", f"p{n}"),
+            node("MatMul", f"p{n},v{n}.t", f"c{n}"),
+            node("Transpose", f"c{n}", f"c{n}.t", perm=[0, 2, 1, 3]),
+            node("Reshape", f"c{n}.t,merge", f"c{n}.r"),
+        ]
+        linear(f"c{n}.r", f"o{n}", HIDDEN, HIDDEN)
+        nodes.append(node("Add", f"o{n},h{n}", f"a{n}"))
+        nodes.append(node("LayerNormalization", f"a{n},ones", f"n{n}"))
+        linear(f"n{n}", f"u{n}", HIDDEN, 4 * HIDDEN)
+        nodes.append(node("Gelu", f"u{n}", f"g{n}"))
+        linear(f"g{n}", f"d{n}", 4 * HIDDEN, HIDDEN)
+        nodes.append(node("Add", f"d{n},n{n}", f"e{n}"))
+        nodes.append(node("LayerNormalization", f"e{n},ones", f"h{n + 1}"))
+    shapes = {"ids": ["batch", "length"], "mask": ["batch", 1, 1, "length"]}
+    return make_model(nodes, tokens(1, 1), weights, f"h{layers}", shapes=shapes)
+
+
+def tokens(batch, length):
+    ids = np.random.default_rng(length).integers(0, 50, (batch, length))
+    return {"ids": ids, "mask": random(batch, 1, 1, length)}
+
+
+def test_a_repeated_run_creates_nothing_and_waits_once():
+    session = Session(encoder(2), poisonBuffers="0")
+    for _ in range(2):
+        session.run(tokens(2, 24))
+    cost = session.cost_of(tokens(2, 24))
+    assert cost["dispatches"] > 0
+    assert cost["waits"] == 1
+    for counter in ["plans_built", "pipelines_created", "buffers_created", "bind_groups_created"]:
+        assert cost[counter] == 0, counter
+
+
+def test_an_encoder_layer_takes_at_most_ten_dispatches():
+    dispatches = []
+    for layers in (1, 2):
+        model = encoder(layers)
+        session = Session(model)
+        assert_matches_cpu(session, model, tokens(2, 24))
+        dispatches.append(session.cost_of(tokens(2, 24))["dispatches"])
+    assert 0 < dispatches[1] - dispatches[0] <= 10
+
+
+def test_changing_sizes_share_a_few_plans():
+    model = encoder(1)
+    session = Session(model)
+    for length in [*range(1, 20), 31, 32, 33, 64, 65, 100, 127, 128]:
+        assert_matches_cpu(session, model, tokens(1, length))
+    assert session.counters()["plans_built"] <= 6
+
+
+def test_shape_arithmetic_costs_no_dispatch_or_readback():
+    nodes, x = [], "x"
+    for n in range(12):
+        nodes += [
+            node("Shape", x, f"s{n}"),
+            node("Gather", f"s{n},one", f"l{n}"),
+            node("Concat", f"one,l{n},rest", f"t{n}", axis=0),
+            node("Reshape", f"{x},t{n}", f"r{n}"),
+            node("MatMul", f"r{n},w", x := f"x{n}"),
+        ]
+    weights = {"one": np.array([1]), "rest": np.array([-1]), "w": random(16, 16) / 4}
+    model = make_model(nodes, {"x": random(1, 1, 16)}, weights, x, shapes={"x": [1, "length", 16]})
+    session = Session(model)
+    for length in (1, 2, 5, 33):
+        assert_matches_cpu(session, model, {"x": random(1, length, 16)})
+    for length in range(1, 65):
+        cost = session.cost_of({"x": random(1, length, 16)})
+        assert (cost["dispatches"], cost["readbacks"], cost["pipelines_created"]) == (12, 1, 0)
+
+
+def test_a_size_computed_on_the_gpu_cuts_the_plan():
+    nodes = [
+        node("ReduceSum", "counts", "total", keepdims=0),
+        node("Range", "zero,total,one", "steps"),
+        node("Add", "steps,total"),
+    ]
+    model = make_model(nodes, {"counts": np.zeros(5, np.int64)}, {"zero": 0, "one": 1})
+    session = Session(model)
+    for top in (3, 9, 4, 0, 17):
+        assert_matches_cpu(session, model, {"counts": np.arange(5) * top})
+    assert session.counters()["plans_built"] <= 4
+
+
+def test_a_residual_block_is_two_dispatches_between_layout_changes():
+    nodes = [node("Conv", "x,w", "h0", pads=[1] * 4)]
+    for n in range(3):
+        nodes += [
+            node("Conv", f"h{n},w", f"a{n}", pads=[1] * 4),
+            node("HardSwish", f"a{n}", f"b{n}"),
+            node("Conv", f"b{n},w", f"c{n}", pads=[1] * 4),
+            node("Add", f"c{n},h{n}", f"d{n}"),
+            node("Relu", f"d{n}", f"h{n + 1}"),
+        ]
+    inputs = {"x": random(1, 8, 12, 12)}
+    session = check(nodes, inputs, {"w": random(8, 8, 3, 3) / 8}, "h3")
+    assert session.cost_of(inputs)["dispatches"] == 1 + 3 * 2 + 2
+
+
+def test_nodes_that_are_declined_run_on_another_provider():
+    nodes = [
+        node("Relu", "x", "a"),
+        node("Cast", "a", "wide", to=11),
+        node("Sqrt", "wide", "root"),
+        node("Cast", "root", "b", to=1),
+        node("Add", "a,b"),
+    ]
+    report = check(nodes, {"x": random(5, 7)}, fallback=True).report()
+    assert report["session"]["partitions"] == 2
+    assert all("f64" in declined["reason"] for declined in report["declined"])
+
+
+def test_dumps_hold_the_graph_the_plan_and_the_shaders_but_no_names(tmp_path):
+    name = 'x"; } fn main() {} /* é'
+    relu = node("Relu", "x", name="odd */ node")
+    relu.input[0] = name
+    check(relu, {name: random(9)}, dumpDirectory=str(tmp_path))
+    assert "map" in (tmp_path / "plan0" / "graph.txt").read_text()
+    assert "step 0: map" in (tmp_path / "plan0" / "plan.txt").read_text()
+    shader = (tmp_path / "plan0" / "step0.wgsl").read_text()
+    assert "@compute" in shader
+    assert "odd" not in shader and "é" not in shader
+
+
+def test_f16_products_are_opt_in():
+    inputs = {"a": random(40, 64), "b": random(64, 40)}
+    assert check(node("MatMul", "a,b"), inputs).counters()["matrix_dispatches"] == 0
+    opted = check(node("MatMul", "a,b"), inputs, tolerance=2e-3, enableF16Products="1")
+    assert opted.counters()["matrix_dispatches"] == 1
+
+
+def test_a_long_chain_neither_overflows_nor_blows_up():
+    length = 5000
+    nodes = []
+    for n in range(length // 2):
+        nodes += [node("Neg", f"x{n}", f"n{n}"), node("Max", f"n{n},x{n}", f"x{n + 1}")]
+    session = check(nodes, {"x0": random(5)}, outputs=f"x{length // 2}")
+    assert session.cost_of({"x0": random(5)})["dispatches"] < length / 20

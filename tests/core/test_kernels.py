@@ -1,0 +1,157 @@
+"""The tuned kernels, at sizes that cross their tile, vector and workgroup edges."""
+
+import numpy as np
+import pytest
+from harness import SMALL_DEVICES, Session, assert_close, cpu_session, make_model, node, random
+from onnx import TensorProto
+
+DEVICES = pytest.mark.parametrize("device", SMALL_DEVICES)
+FLOATS = pytest.mark.parametrize("dtype", [np.float32, np.float16])
+
+
+def against_f32(nodes, inputs, weights, dtype, device, outputs="y"):
+    """Compares with the CPU provider working in f32 on the same values. Gives the kernels used."""
+
+    def typed(arrays, to):
+        return {
+            k: a.astype(dtype).astype(to) if a.dtype.kind == "f" else a for k, a in arrays.items()
+        }
+
+    reference = make_model(nodes, typed(inputs, np.float32), typed(weights, np.float32), outputs)
+    expected = cpu_session(reference).run(None, typed(inputs, np.float32))
+    model = make_model(nodes, typed(inputs, dtype), typed(weights, dtype), outputs)
+    session = Session(model, profile="1", **SMALL_DEVICES[device])
+    for actual, wanted in zip(session.run(typed(inputs, dtype)), expected, strict=True):
+        assert_close(actual, wanted)
+    return [dispatch["kernel"] for dispatch in session.report()["profile"]]
+
+
+@DEVICES
+@FLOATS
+@pytest.mark.parametrize(
+    ("a", "b"),
+    [
+        ((37, 131), (131, 67)),
+        ((2, 3, 33, 40), (3, 40, 72)),
+        ((9, 2100), (2100, 24)),
+        ((3, 301), (301, 52)),
+    ],
+)
+def test_matmul(a, b, dtype, device):
+    kernels = against_f32(
+        node("MatMul", "a,b"), {"a": random(*a)}, {"b": random(*b)}, dtype, device
+    )
+    uses_matrix_units = any("matmul matrix" in kernel for kernel in kernels)
+    assert uses_matrix_units == (dtype == np.float16 and device == "full" and a[-2] > 4)
+
+
+@FLOATS
+def test_matmul_with_the_largest_tile(dtype):
+    inputs = {"a": random(1400, 70), "b": random(70, 1400)}
+    (kernel,) = against_f32(node("MatMul", "a,b"), inputs, {}, dtype, "full")
+    assert " 128x" in kernel
+
+
+@FLOATS
+@pytest.mark.parametrize(("trans_a", "trans_b"), [(0, 1), (1, 0), (1, 1)])
+def test_gemm_reads_either_layout(trans_a, trans_b, dtype):
+    a, b = random(40, 72), random(72, 56)
+    inputs = {"a": a.T.copy() if trans_a else a, "b": b.T.copy() if trans_b else b}
+    gemm = node("Gemm", "a,b,c", transA=trans_a, transB=trans_b, alpha=0.5, beta=2.0)
+    assert len(against_f32(gemm, inputs, {"c": random(56)}, dtype, "full")) == 1
+
+
+@pytest.mark.parametrize(
+    ("dtype", "device"), [(np.float32, "full"), (np.float16, "full"), (np.float16, "minimal")]
+)
+@pytest.mark.parametrize(
+    ("x", "w", "attributes"),
+    [
+        ((2, 3, 19, 17), (10, 3, 7, 7), {"strides": [2, 2], "pads": [3, 3, 3, 3]}),
+        ((1, 16, 9, 11), (24, 16, 3, 3), {"pads": [1, 0, 2, 1], "dilations": [1, 2]}),
+        ((2, 10, 7, 7), (14, 5, 3, 2), {"group": 2, "auto_pad": "SAME_LOWER"}),
+        ((2, 12, 9, 8), (12, 1, 5, 5), {"group": 12, "pads": [2, 2, 2, 2], "strides": [2, 1]}),
+        ((1, 3, 8, 9), (6, 1, 7, 7), {"group": 3, "pads": [3, 3, 3, 3]}),
+        ((1, 7, 41), (9, 7, 5), {"strides": [3]}),
+        ((1, 4, 5, 6, 7), (8, 4, 2, 3, 3), {"pads": [0, 1, 1, 1, 1, 1]}),
+    ],
+)
+def test_convolution(x, w, attributes, dtype, device):
+    nodes = [node("Conv", "x,w,b", "c", **attributes), node("Relu", "c")]
+    against_f32(nodes, {"x": random(*x)}, {"w": random(*w), "b": random(w[0])}, dtype, device)
+
+
+@FLOATS
+@pytest.mark.parametrize(
+    ("shape", "axes"),
+    [
+        ((5, 1031), [1]),
+        ((1031, 12), [0]),
+        ((3, 7, 9, 5), [0, 2]),
+        ((2, 20011), [1]),
+        ((600, 3), [1]),
+    ],
+)
+def test_reductions(shape, axes, dtype):
+    nodes = [node("ReduceMean", "x,axes", "mean"), node("ReduceMax", "x,axes", "max", keepdims=0)]
+    against_f32(
+        nodes, {"x": random(*shape) + 1}, {"axes": np.array(axes)}, dtype, "full", "mean,max"
+    )
+
+
+@pytest.mark.parametrize(("dtype", "device"), [(np.float32, "full"), (np.float16, "minimal")])
+@pytest.mark.parametrize("shape", [(7, 3), (5, 197), (1030, 36), (3, 1028), (2, 9001)])
+def test_rows(shape, dtype, device):
+    nodes = [node("Softmax", "x", "soft"), node("LayerNormalization", "x,scale,bias", "norm")]
+    weights = {"scale": random(shape[1]), "bias": random(shape[1], seed=1)}
+    assert len(against_f32(nodes, {"x": random(*shape)}, weights, dtype, device, "soft,norm")) == 2
+
+
+def attention_nodes(form):
+    """The ways in which exporters spell attention out."""
+    keys = node("Transpose", "k", "kt", perm=[0, 1, 3, 2])
+    if form == "eager":
+        scores = [
+            node("MatMul", "q,kt", "qk"),
+            node("Div", "qk,scale", "s"),
+            node("Add", "s,mask", "m"),
+        ]
+        return [keys, *scores, node("Softmax", "m", "p"), node("MatMul", "p,v")]
+    if form == "where":
+        scores = [node("MatMul", "q,kt", "s"), node("Cast", "mask", "drop", to=TensorProto.BOOL)]
+        return [
+            keys,
+            *scores,
+            node("Where", "drop,mask,s", "m"),
+            node("Softmax", "m", "p"),
+            node("MatMul", "p,v"),
+        ]
+    scaled = [
+        node("Div", "q,scale", "qs"),
+        node("Div", "kt,scale", "ks"),
+        node("MatMul", "qs,ks", "s"),
+    ]
+    weights = [node("Add", "s,mask", "m"), node("Softmax", "m", "p"), node("IsNaN", "p", "nan")]
+    return [keys, *scaled, *weights, node("Where", "nan,zero,p", "z"), node("MatMul", "z,v")]
+
+
+@DEVICES
+@FLOATS
+@pytest.mark.parametrize(
+    ("form", "queries", "keys", "depth", "value_depth"),
+    [("eager", 37, 70, 32, 32), ("sdpa", 18, 33, 20, 44), ("where", 9, 5, 8, 8)],
+)
+def test_attention_is_one_dispatch(form, queries, keys, depth, value_depth, dtype, device):
+    mask = np.where(random(2, 1, queries, keys) > 0.5, -np.inf, 0).astype(np.float32)
+    mask[..., -1] = 0
+    mask[1, 0, 3] = -np.inf if form == "sdpa" else 0
+    inputs = {
+        "q": random(2, 3, queries, depth) / 2,
+        "k": random(2, 3, keys, depth, seed=1),
+        "v": random(2, 3, keys, value_depth, seed=2),
+        "mask": mask,
+    }
+    weights = {"scale": np.array(2, np.float32), "zero": np.array(0, np.float32)}
+    (kernel,) = against_f32(attention_nodes(form), inputs, weights, dtype, device)
+    matrix_units = dtype == np.float16 and device == "full"
+    assert kernel.startswith("attention matrix" if matrix_units else "attention plain")
