@@ -34,6 +34,14 @@ class BridgeDevice final : public Device {
   const Counters& counters() const override { return context_->counters(); }
   bool lost() const override { return fb_device_lost(context_->device()) != 0; }
 
+  bool trusts_matrix_units(const std::function<bool()>& check) override {
+    const std::lock_guard lock(matrix_mutex_);
+    if (!matrix_units_work_) {
+      matrix_units_work_ = check() && !context_->faults().fires(Fault::WrongMatrices);
+    }
+    return *matrix_units_work_;
+  }
+
   BufferPtr allocate(uint64_t bytes) override {
     check_size(bytes);
     const uint64_t capacity = std::min(size_class(bytes), largest_buffer());
@@ -146,6 +154,8 @@ class BridgeDevice final : public Device {
   std::shared_ptr<BufferPool> readback_stages_;
   std::shared_ptr<CopyTeam> team_;
   Uploader uploader_;
+  std::mutex matrix_mutex_;
+  std::optional<bool> matrix_units_work_;
   PipelineCache pipelines_;
 };
 

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -99,6 +100,8 @@ class Device {
   virtual const Target& target() const = 0;
   virtual const Counters& counters() const = 0;
   virtual bool lost() const = 0;
+  // Runs `check` the first time, and remembers its answer.
+  virtual bool trusts_matrix_units(const std::function<bool()>& check) = 0;
 
   // For tensors that come and go: rounds up to a size class and reuses the oldest idle one.
   virtual BufferPtr allocate(uint64_t bytes) = 0;

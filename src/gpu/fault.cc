@@ -11,9 +11,9 @@
 namespace fuselage::gpu {
 
 FaultInjector::FaultInjector(std::string_view setting) {
-  static constexpr std::array<std::string_view, 8> kNames = {
-      "open", "out_of_memory", "shader",         "validation",
-      "map",  "panic",         "loss_on_submit", "loss_on_wait"};
+  static constexpr std::array<std::string_view, 9> kNames = {
+      "open",  "out_of_memory",  "shader",       "validation",    "map",
+      "panic", "loss_on_submit", "loss_on_wait", "wrong_matrices"};
   if (setting.empty()) return;
   const size_t colon = setting.find(':');
   const size_t index = std::ranges::find(kNames, setting.substr(0, colon)) - kNames.begin();

@@ -17,6 +17,7 @@ enum class Fault : uint8_t {
   Panic,
   LossOnSubmit,
   LossOnWait,
+  WrongMatrices,
 };
 
 class FaultInjector {

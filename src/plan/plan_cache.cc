@@ -1,6 +1,10 @@
 #include "plan/plan_cache.h"
 
+#include <algorithm>
 #include <fstream>
+#include <future>
+
+#include "plan/matrix_check.h"
 
 namespace fuselage {
 namespace {
@@ -26,12 +30,15 @@ bool matches(const Plan& plan, onnx::Tensors& tensors, std::vector<int64_t>& sym
 
 }  // namespace
 
-PlanCache::PlanCache(onnx::Model model, gpu::Device& device, const ProgramOptions& options,
-                     ProgramCounters& counters)
+PlanCache::PlanCache(onnx::Model model, std::shared_ptr<gpu::Device> device,
+                     const ProgramOptions& options, ProgramCounters& counters)
     : tracer_(std::move(model), {options.rotary_cache_offset}),
-      device_(device),
+      device_(std::move(device)),
       options_(options),
-      counters_(counters) {}
+      target_(options.target),
+      counters_(counters) {
+  target_.f16_products = options.f16_products;
+}
 
 std::shared_ptr<const LoadedPlan> PlanCache::plan_for(size_t start, onnx::Tensors& tensors,
                                                       std::vector<int64_t>& symbols) {
@@ -42,17 +49,39 @@ std::shared_ptr<const LoadedPlan> PlanCache::plan_for(size_t start, onnx::Tensor
     plans.splice(plans.begin(), plans, plan);
     return plans.front();
   }
+  plans.push_front(build(start, tensors));
+  if (plans.size() > kPlansPerStretch) plans.pop_back();
+  symbols = plans.front()->plan.env->values();
+  return plans.front();
+}
+
+std::shared_ptr<const LoadedPlan> PlanCache::build(size_t start, onnx::Tensors& tensors) {
   const bool dumps = !options_.dump_directory.empty();
   std::string graph_text;
-  Plan plan = build_plan(*tracer_.trace(start, tensors, options_.target), tracer_, options_.fusion,
+  Plan plan = build_plan(*tracer_.trace(start, tensors, target_), tracer_, options_.fusion,
                          dumps ? &graph_text : nullptr);
   const int64_t number = counters_.plans_built++;
   if (dumps) dump(plan, graph_text, number);
-  symbols = plan.env->values();
-  plans.push_front(
-      load_plan(std::move(plan), device_, options_.target, options_.checked_shaders, constants_));
-  if (plans.size() > kPlansPerStretch) plans.pop_back();
-  return plans.front();
+
+  // The check compiles beside the plan's own pipelines, so it adds little time.
+  std::future<bool> trusted;
+  if (!options_.trust_matrix_units && std::ranges::any_of(plan.steps, &Step::matrix_units)) {
+    trusted = std::async(std::launch::async, [&] {
+      return device_->trusts_matrix_units([&] { return matrix_units_work(device_, target_); });
+    });
+  }
+  const auto rejected = [&] { return trusted.valid() && !trusted.get(); };
+  try {
+    auto loaded =
+        load_plan(std::move(plan), *device_, target_, options_.checked_shaders, constants_);
+    if (!rejected()) return loaded;
+  } catch (const Error&) {
+    if (!rejected()) throw;
+  }
+  if (options_.warn)
+    options_.warn("This driver's matrix units failed a check, so slower kernels are used.");
+  target_.matrix_tile = 0;
+  return build(start, tensors);
 }
 
 void PlanCache::dump(const Plan& plan, const std::string& graph_text, int64_t number) const {

@@ -11,7 +11,7 @@ namespace fuselage {
 // Finds a plan whose guards hold, or builds one. Safe from many threads.
 class PlanCache {
  public:
-  PlanCache(onnx::Model model, gpu::Device& device, const ProgramOptions& options,
+  PlanCache(onnx::Model model, std::shared_ptr<gpu::Device> device, const ProgramOptions& options,
             ProgramCounters& counters);
 
   const onnx::Tracer& tracer() const { return tracer_; }
@@ -20,11 +20,13 @@ class PlanCache {
                                              std::vector<int64_t>& symbols);
 
  private:
+  std::shared_ptr<const LoadedPlan> build(size_t start, onnx::Tensors& tensors);
   void dump(const Plan& plan, const std::string& graph_text, int64_t number) const;
 
   onnx::Tracer tracer_;
-  gpu::Device& device_;
+  std::shared_ptr<gpu::Device> device_;
   const ProgramOptions& options_;
+  Target target_;
   ProgramCounters& counters_;
   std::mutex mutex_;
   ConstantCache constants_;

@@ -119,8 +119,7 @@ class Program::Impl {
       : device_(std::move(device)),
         options_(std::move(options)),
         counters_(std::move(counters)),
-        cache_(std::move(model), *device_, options_, *counters_) {
-    options_.target.f16_products = options_.f16_products;
+        cache_(std::move(model), device_, options_, *counters_) {
     for (size_t i = 0; i < this->model().outputs.size(); ++i)
       output_index_[this->model().outputs[i]] = i;
     plan_ahead();

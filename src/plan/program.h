@@ -27,6 +27,7 @@ struct ProgramOptions {
   int64_t rotary_cache_offset = 0;  // multiRotaryCacheConcatOffset
   std::filesystem::path dump_directory;
   std::function<void(const std::string&)> warn;
+  bool trust_matrix_units = false;  // skips checking them, as that check itself must
 };
 
 // Shared by the programs of a session.

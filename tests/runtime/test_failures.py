@@ -62,6 +62,20 @@ def test_a_fault_gives_its_cause_and_the_next_attempt_works(fault, cause):
     in_child(fails_once, cause, env={FAULT: fault})
 
 
+def multiply_halves():
+    import numpy as np
+    from harness import Session, make_model, node
+
+    inputs = {"a": np.ones((32, 64), np.float16), "b": np.ones((64, 32), np.float16)}
+    session = Session(make_model(node("MatMul", "a,b"), inputs))
+    assert (session.run(inputs)[0] == 64).all()
+    assert session.counters()["matrix_dispatches"] == 0
+
+
+def test_matrix_units_that_fail_their_check_are_not_used():
+    in_child(multiply_halves, env={FAULT: "wrong_matrices"})
+
+
 def loss_under_load():
     devices = register()[:1]
     session = create_session(devices)

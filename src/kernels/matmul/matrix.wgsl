@@ -92,9 +92,12 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
 fn finish(start: u32, lane: u32, batch: u32, row: u32, column: u32) {
   const OCTETS = ${PAIR} * ${UNIT} / 8;
   workgroupBarrier();
-  for (var item = lane; item < ${UNIT} * OCTETS; item += ${SUBGROUP}) {
+#repeat i DRAIN_STEPS
+  if (${SUBGROUP} <= ${UNIT} * OCTETS || lane < ${UNIT} * OCTETS) {
+    let item = lane + ${i} * ${SUBGROUP};
     let at = start + item / OCTETS * DRAIN_STRIDE + item % OCTETS * 2;
     store(batch, row + item / OCTETS, column / 8 + item % OCTETS, array(drain[at], drain[at + 1]));
   }
+#end
   workgroupBarrier();
 }

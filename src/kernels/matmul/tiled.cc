@@ -52,9 +52,9 @@ class TiledProduct : public Primitive {
     kernel.set("COLUMN_TILES", column_tiles);
     kernel.set("SLABS", ceil_div(sizes.depth, tiling_.depth));
     if (tiling_.matrix_units) {
-      // Draining two fragments side by side writes whole cache sectors with every lane busy.
-      const int pair = std::min(2, tiling_.part_columns / unit);
+      const int pair = drained_together(tiling_, kernel.target());
       kernel.set("PAIR", pair);
+      kernel.set("DRAIN_STEPS", ceil_div(pair * unit * unit / 8, kernel.target().subgroup_size));
       kernel.set("PAIRS", tiling_.part_columns / unit / pair);
       kernel.set("SUBGROUP", kernel.target().subgroup_size);
       kernel.use_matrix_units();

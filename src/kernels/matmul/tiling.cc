@@ -1,8 +1,6 @@
 #include "kernels/matmul/tiling.h"
 
 #include <algorithm>
-#include <cstdio>
-#include <cstdlib>
 
 namespace fuselage {
 namespace {
@@ -29,12 +27,12 @@ constexpr double kBytesPerMicrosecond = 12e3;  // for each compute unit
 
 int64_t tiles(int64_t size, int64_t tile) { return (size + tile - 1) / tile; }
 
-int workgroup_bytes(const Tiling& tiling, const Target& target) {
+int workgroup_bytes(const Tiling& tiling, const Target& target, int drained = 1) {
   const int operands = (tiling.rows + tiling.columns) * tiling.depth;
   const int padding =
       8 * (std::max(tiling.rows, tiling.depth) + std::max(tiling.columns, tiling.depth));
   if (tiling.matrix_units) {
-    const int drain = tiling.parts() * target.matrix_tile * (2 * target.matrix_tile + 4) * 4;
+    const int drain = tiling.parts() * target.matrix_tile * (drained * target.matrix_tile + 4) * 4;
     return (operands + padding) * 2 * tiling.buffers + drain;
   }
   return (operands + padding / 2) * 4 * tiling.buffers;
@@ -43,6 +41,7 @@ int workgroup_bytes(const Tiling& tiling, const Target& target) {
 // Small matrix tiles go with narrow subgroups: more of them keep each one's share of fragments.
 Tiling fit(Tiling tiling, const Target& target) {
   if (tiling.matrix_units && target.matrix_tile < 16) {
+    tiling.depth = std::clamp(tiling.depth / 2, 16, 32);
     tiling.part_rows /= 2;
     tiling.part_columns = std::max(tiling.part_columns / 2, 8);
     while (tiling.threads(target) > target.max_workgroup_threads) tiling.part_rows *= 2;
@@ -51,6 +50,11 @@ Tiling fit(Tiling tiling, const Target& target) {
 }
 
 }  // namespace
+
+int drained_together(const Tiling& tiling, const Target& target) {
+  const bool fits = workgroup_bytes(tiling, target, 2) <= target.max_workgroup_bytes;
+  return fits && tiling.part_columns >= 2 * target.matrix_tile ? 2 : 1;
+}
 
 Tiling choose_tiling(const ProductSizes& sizes, bool matrix_units, const Target& target) {
   const int64_t batch = sizes.batch.bucket();

@@ -25,6 +25,9 @@ struct Tiling {
 
 Tiling choose_tiling(const ProductSizes& sizes, bool matrix_units, const Target& target);
 
+// How many fragments a subgroup hands to the epilogue at once. Two write longer runs.
+int drained_together(const Tiling& tiling, const Target& target);
+
 // The kernel for a product whose operands and tiling are settled.
 std::shared_ptr<const Primitive> tiled_product(const Tiling& tiling);
 
