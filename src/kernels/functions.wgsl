@@ -86,6 +86,20 @@ fn rem_f32(a: f32, b: f32) -> f32 {
   return bitcast<f32>(bitcast<u32>(magnitude) | (bitcast<u32>(a) & 0x80000000));
 }
 
+// Division is only specified to 2.5 ulp. This corrects it by the remainder, which is exact because
+// the factors are split into halves whose products do not round.
+fn rounded_quotient(a: f32, b: f32) -> f32 {
+  let q = a / b;
+  let q_high = bitcast<f32>(bitcast<u32>(q) & 0xfffff000);
+  let b_high = bitcast<f32>(bitcast<u32>(b) & 0xfffff000);
+  var rest = fma(-q_high, b_high, a);
+  rest = fma(-q_high, b - b_high, rest);
+  rest = fma(q_high - q, b_high, rest);
+  rest = fma(q_high - q, b - b_high, rest);
+  let corrected = q + rest / b;
+  return select(corrected, q, is_nan(corrected));
+}
+
 fn low_half(word: u32) -> f16 {
   return bitcast<vec2<f16>>(word).x;
 }

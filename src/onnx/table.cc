@@ -5,6 +5,7 @@ namespace fuselage::onnx {
 
 // One for each file in ops/.
 void add_arithmetic(OperatorTable& table);
+void add_channel_norms(OperatorTable& table);
 void add_convolution(OperatorTable& table);
 void add_gathers(OperatorTable& table);
 void add_linear(OperatorTable& table);
@@ -14,6 +15,9 @@ void add_rearrange(OperatorTable& table);
 void add_reductions(OperatorTable& table);
 void add_scatters(OperatorTable& table);
 void add_selection(OperatorTable& table);
+void add_quantization(OperatorTable& table);
+void add_reductions(OperatorTable& table);
+void add_resize(OperatorTable& table);
 void add_shapes(OperatorTable& table);
 void add_unary(OperatorTable& table);
 
@@ -25,6 +29,7 @@ constexpr int kNewestOpset = 26;
 OperatorTable build_table() {
   OperatorTable table;
   add_arithmetic(table);
+  add_channel_norms(table);
   add_convolution(table);
   add_gathers(table);
   add_linear(table);
@@ -34,6 +39,9 @@ OperatorTable build_table() {
   add_reductions(table);
   add_scatters(table);
   add_selection(table);
+  add_quantization(table);
+  add_reductions(table);
+  add_resize(table);
   add_shapes(table);
   add_unary(table);
   return table;

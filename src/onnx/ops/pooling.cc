@@ -1,38 +1,129 @@
 // Pooling.
+#include <algorithm>
+
 #include "kernels/reduce/reduce.h"
+#include "kernels/scatter/scatter.h"
 #include "onnx/ops/window.h"
 
 namespace fuselage::onnx {
 namespace {
 
-void max_pool(Lowering& c) {
+// The node's window, or for a global pool the whole image.
+Window pool_window(const Lowering& c) {
   const Value x = c.input(0);
-  const std::vector<int64_t> kernel = c.node.integers("kernel_shape");
-  const Window window = window_of(c.node, x, {kernel.begin(), kernel.end()});
-  c.set(0, reduce(c.graph, Reducer::Max, x.dtype(), join(part(x.shape(), 0, 2), window.output),
-                  window.kernel, [&](const Index& i, const Index& offset) {
-                    const Window::Tap tap = window.tap(part(i, 2), offset);
-                    return select(tap.inside, x.at(join(part(i, 0, 2), tap.coords), tap.inside),
-                                  lowest_of(x.dtype()));
-                  }));
+  if (!c.node.op.starts_with("Global")) {
+    const std::vector<int64_t> kernel = c.node.integers("kernel_shape");
+    return window_of(c.node, x.shape(), {kernel.begin(), kernel.end()});
+  }
+  require(x.rank() >= 2, "the input must have a batch and a channel axis");
+  const Shape image = part(x.shape(), 2);
+  const Shape ones(image.size(), 1);
+  const Shape zeros(image.size(), 0);
+  return {image, image, ones, ones, zeros, zeros, ones};
 }
 
-Value global_average_pool(Lowering& c) {
+using Term = std::function<Expr(const Expr& element, const Index& output, const Index& source)>;
+
+// Combines `term` over the taps that fall inside the image.
+Value pool(Value x, const Window& window, Reducer reducer, DType dtype, const Term& term) {
+  return reduce(x.graph(), reducer, dtype, join(part(x.shape(), 0, 2), window.output),
+                window.kernel, [&](const Index& i, const Index& offset) {
+                  const Window::Tap tap = window.tap(part(i, 2), offset);
+                  const Expr element = x.at(join(part(i, 0, 2), tap.coords), tap.inside);
+                  return select(tap.inside, term(element, i, tap.coords),
+                                neutral_element(reducer, dtype));
+                });
+}
+
+Expr unchanged(const Expr& element, const Index& /*output*/, const Index& /*source*/) {
+  return element;
+}
+
+void max_pool(Lowering& c) {
   const Value x = c.input(0);
-  std::vector<int> axes;
-  for (int axis = 2; axis < x.rank(); ++axis) axes.push_back(axis);
-  const Expr count = product(part(x.shape(), 2));
-  return elementwise(x.dtype(), {reduce_axes(Reducer::Sum, x, axes)},
-                     [&](const auto& sum) { return sum[0] / count; });
+  const Window window = pool_window(c);
+  const Value largest = pool(x, window, Reducer::Max, x.dtype(), unchanged);
+  c.set(0, largest);
+  if (!c.node.has_output(1)) return;
+  // Both sides are rounded, since only one of them may have been through memory.
+  const Value first = pool(x, window, Reducer::Min, DType::I32,
+                           [&](const Expr& v, const Index& i, const Index& source) {
+                             const Expr same =
+                                 equal(convert(x.dtype(), v), convert(x.dtype(), largest.at(i)));
+                             return select(same | is_nan(v), flatten(source, window.input),
+                                           highest_of(DType::I32));
+                           });
+  c.set(1, c.graph.map(DType::I64, first.shape(), [&](const Index& i) {
+    Shape image = window.input;
+    Index source = unflatten(clamp(cast(Type::Index, first.at(i)), 0, product(image) - 1), image);
+    if (c.node.integer("storage_order", 0) != 0) {
+      std::ranges::reverse(source);
+      std::ranges::reverse(image);
+    }
+    return flatten(join(part(i, 0, 2), source), join(part(x.shape(), 0, 2), image));
+  }));
+}
+
+// How many taps fall inside the image, or inside it and its padding.
+Expr tap_count(const Window& w, const Index& position, bool with_padding) {
+  Expr count = 1.0F;
+  for (size_t axis = 0; axis < position.size(); ++axis) {
+    const Expr start = position[axis] * w.strides[axis] - w.pads_before[axis];
+    const auto taps_below = [&](const Dim& edge) {
+      return clamp((edge - start + w.dilations[axis] - 1) / w.dilations[axis], 0, w.kernel[axis]);
+    };
+    count = count * (with_padding ? taps_below(w.input[axis] + w.pads_after[axis])
+                                  : taps_below(w.input[axis]) - taps_below(0));
+  }
+  return count;
+}
+
+Value average_pool(Lowering& c) {
+  const Window window = pool_window(c);
+  const Value sum = pool(c.input(0), window, Reducer::Sum, DType::F32, unchanged);
+  const bool with_padding = c.node.integer("count_include_pad", 0) != 0;
+  return c.graph.map(c.output_type(), sum.shape(), [&](const Index& i) {
+    return sum.at(i) / max(tap_count(window, part(i, 2), with_padding), 1.0F);
+  });
+}
+
+Value lp_pool(Lowering& c) {
+  const auto p = static_cast<double>(c.node.integer("p", 2));
+  require(p > 0, "p must be positive");
+  const Value sum = pool(c.input(0), pool_window(c), Reducer::Sum, DType::F32,
+                         [&](const Expr& v, const Index&, const Index&) { return pow(abs(v), p); });
+  return elementwise(c.output_type(), {sum},
+                     [&](const auto& v) { return p == 2 ? sqrt(v[0]) : pow(v[0], 1 / p); });
+}
+
+Value max_unpool(Lowering& c) {
+  const Value x = c.input(0);
+  require_shape(c.input(1), x.shape(), "the indices");
+  const std::vector<int64_t> kernel = c.node.integers("kernel_shape");
+  const Window window = window_attributes(c.node, x.shape(), {kernel.begin(), kernel.end()});
+  Shape shape = part(x.shape(), 0, 2);
+  for (size_t axis = 0; axis < kernel.size(); ++axis) {
+    shape.push_back((window.input[axis] - 1) * window.strides[axis] + window.kernel[axis] -
+                    window.pads_before[axis] - window.pads_after[axis]);
+  }
+  if (c.has_input(2)) shape = c.integers(2);
+  require(shape.size() == x.rank(), "output_shape must have {} values", x.rank());
+  const Value zeros = fill(c.graph, x.dtype(), shape, 0);
+  return scatter(zeros, x.shape(), [&](const Index& i) {
+    return Update{unflatten(checked_index(c.graph, c.input(1).at(i), zeros.size()), shape), x.at(i)};
+  });
 }
 
 }  // namespace
 
 void add_pooling(OperatorTable& t) {
-  t.add_value("GlobalAveragePool", global_average_pool);
-  t.add("MaxPool", max_pool).decline = [](const Node& node) {
-    return node.has_output(1) ? Reason("it gives indices") : Reason();
-  };
+  t.add_value("AveragePool", average_pool);
+  t.add_value("GlobalAveragePool", average_pool);
+  t.add_value("GlobalLpPool", lp_pool).since = 2;
+  t.add("GlobalMaxPool", max_pool);
+  t.add_value("LpPool", lp_pool).since = 2;
+  t.add("MaxPool", max_pool);
+  t.add_value("MaxUnpool", max_unpool);
 }
 
 }  // namespace fuselage::onnx

@@ -4,10 +4,32 @@
 
 namespace fuselage::onnx {
 
-Window window_of(const Node& node, Value x, const Shape& kernel) {
+namespace {
+
+// Stores quantised weights with their input channels last, the order in which products read them.
+Value reorder_quantized(Value weights) {
+  if (!weights->constant || weights->placement != Placement::Inline) return weights;
+  const auto reordered = [&](const Expr& load) {
+    if (load->op != Op::Load || Value(load->node).shape() != weights.shape()) return load;
+    const Value stored = place(move_axis(Value(load->node), 1, -1), Placement::Stored);
+    return move_axis(stored, -1, 1).at(part(load->args, 0, -1), load->args.back());
+  };
+  return weights.graph().map(
+      weights.dtype(), weights.shape(),
+      [&](const Index&) { return rewrite(weights->operands[0].body, reordered); },
+      Placement::Inline);
+}
+
+}  // namespace
+
+Window window_attributes(const Node& node, const Shape& input, const Shape& kernel) {
   const size_t rank = kernel.size();
-  require(rank > 0 && x.rank() == rank + 2, "an input of rank {} does not fit a kernel of rank {}",
-          x.rank(), rank);
+  require(rank > 0 && input.size() == rank + 2,
+          "an input of rank {} does not fit a kernel of rank {}", input.size(), rank);
+  for (const Dim& size : kernel) require(size > 0, "the kernel is empty");
+  const std::vector<int64_t> declared = node.integers("kernel_shape");
+  require(declared.empty() || Shape(declared.begin(), declared.end()) == kernel,
+          "kernel_shape does not match the weights");
   const auto read = [&](std::string_view name, size_t count, int64_t least) {
     std::vector<int64_t> values = node.integers(name);
     if (values.empty()) values.assign(count, least);
@@ -17,26 +39,37 @@ Window window_of(const Node& node, Value x, const Shape& kernel) {
     return Shape(values.begin(), values.end());
   };
   const Shape pads = read("pads", 2 * rank, 0);
-  Window w{part(x.shape(), 2),
-           kernel,
-           read("strides", rank, 1),
-           read("dilations", rank, 1),
-           part(pads, 0, std::ssize(kernel)),
-           part(pads, std::ssize(kernel))};
   const std::string mode = node.text("auto_pad", "NOTSET");
-  const bool same = mode == "SAME_UPPER" || mode == "SAME_LOWER";
-  require(same || mode == "VALID" || mode == "NOTSET" || mode.empty(), "auto_pad is \"{}\"", mode);
-  for (size_t axis = 0; axis < rank; ++axis) {
-    require(kernel[axis] > 0, "the kernel is empty");
+  require(pads_to_same(node) || mode == "VALID" || mode == "NOTSET" || mode.empty(),
+          "auto_pad is \"{}\"", mode);
+  const Shape used = mode == "VALID" ? Shape(2 * rank, 0) : pads;
+  return {part(input, 2),
+          kernel,
+          read("strides", rank, 1),
+          read("dilations", rank, 1),
+          part(used, 0, std::ssize(kernel)),
+          part(used, std::ssize(kernel))};
+}
+
+bool pads_to_same(const Node& node) {
+  const std::string mode = node.text("auto_pad", "NOTSET");
+  return mode == "SAME_UPPER" || mode == "SAME_LOWER";
+}
+
+void share_padding(const Node& node, Window& window, size_t axis, const Dim& total) {
+  const bool upper = node.text("auto_pad", "NOTSET") == "SAME_UPPER";
+  window.pads_before[axis] = upper ? total / 2 : total - total / 2;
+  window.pads_after[axis] = total - window.pads_before[axis];
+}
+
+Window window_of(const Node& node, const Shape& input, const Shape& kernel) {
+  Window w = window_attributes(node, input, kernel);
+  for (size_t axis = 0; axis < kernel.size(); ++axis) {
     const Dim reach = (kernel[axis] - 1) * w.dilations[axis] + 1;
     const Dim& stride = w.strides[axis];
-    if (same) {
-      const Dim total =
-          max((ceil_div(w.input[axis], stride) - 1) * stride + reach - w.input[axis], 0);
-      w.pads_before[axis] = mode == "SAME_UPPER" ? total / 2 : total - total / 2;
-      w.pads_after[axis] = total - w.pads_before[axis];
-    } else if (mode == "VALID") {
-      w.pads_before[axis] = w.pads_after[axis] = 0;
+    if (pads_to_same(node)) {
+      const Dim covered = (ceil_div(w.input[axis], stride) - 1) * stride + reach;
+      share_padding(node, w, axis, max(covered - w.input[axis], 0));
     }
     const Dim room = w.input[axis] + w.pads_before[axis] + w.pads_after[axis] - reach;
     Dim count = room / stride + 1;
@@ -52,16 +85,12 @@ Window window_of(const Node& node, Value x, const Shape& kernel) {
 }
 
 Value convolution_of(const Node& node, Value x, Value weights, DType dtype) {
-  const Shape kernel = part(weights.shape(), 2);
-  const Window window = window_of(node, x, kernel);
-  const std::vector<int64_t> declared = node.integers("kernel_shape");
-  require(declared.empty() || Shape(declared.begin(), declared.end()) == kernel,
-          "kernel_shape does not match the weights");
+  const Window window = window_of(node, x.shape(), part(weights.shape(), 2));
   const Dim groups = node.integer("group", 1);
   require(groups > 0 && x.dim(1) == weights.dim(1) * groups && weights.dim(0) % groups == 0,
           "weights of shape {} in {} groups do not fit an input of shape {}",
           text_of(weights.shape()), groups.hint(), text_of(x.shape()));
-  return convolve(x, weights, window, groups, dtype);
+  return convolve(x, reorder_quantized(weights), window, groups, dtype);
 }
 
 }  // namespace fuselage::onnx

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "graph/graph.h"
+
+namespace fuselage::onnx {
+
+Value log_softmax(Value x);  // along the last axis
+
+}  // namespace fuselage::onnx

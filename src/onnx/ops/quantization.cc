@@ -1,0 +1,227 @@
+// Linear quantisation, and the products of quantised tensors.
+#include <algorithm>
+
+#include "kernels/matmul/matmul.h"
+#include "kernels/reduce/reduce.h"
+#include "onnx/ops/window.h"
+
+namespace fuselage::onnx {
+namespace {
+
+// Rounding to integers turns a last-bit error of the GPU's own division into a whole step.
+constexpr Function kDivide{"rounded_quotient", Type::F32, 14, [](double a, double b) { return a / b; }};
+constexpr int64_t kExactInFloat = int64_t{1} << 24;
+constexpr int64_t kDepthAlignment = 64;
+
+Expr divide(const Expr& a, const Expr& b) { return call(kDivide, {a, b}); }
+
+// A scale or zero point at any coordinates of the tensor that it belongs to.
+using Parameter = Body;
+
+// Input `index`, given for the whole of `shape`, along `axis`, or in blocks along it.
+Parameter axis_parameter(const Lowering& c, size_t index, const Shape& shape, int64_t axis,
+                         int64_t block = 0) {
+  if (!c.has_input(index)) return [](const Index&) { return Expr(0); };
+  const Value p = c.input(index);
+  if (p.size() == 1) return [element = c.scalar(index)](const Index&) { return element; };
+  const int along = normalize_axis(axis, static_cast<int>(shape.size()));
+  const std::string what = fmt::format("input {}", index);
+  require(block >= 0, "block_size is negative");
+  if (block == 0) {
+    require_shape(p, {shape[along]}, what);
+    return [=](const Index& i) { return p.at({i[along]}); };
+  }
+  Shape blocks = shape;
+  blocks[along] = ceil_div(shape[along], block);
+  require_shape(p, blocks, what);
+  return [=](Index i) {
+    i[along] = i[along] / block;
+    return p.at(i);
+  };
+}
+
+Parameter linear_parameter(const Lowering& c, size_t index) {
+  return axis_parameter(c, index, c.input(0).shape(), c.node.integer("axis", 1),
+                        c.node.integer("block_size", 0));
+}
+
+// Input `index` of a matrix product, given per row (`axis` -2) or per column (-1) of `shape`.
+Parameter matrix_parameter(const Lowering& c, size_t index, const Shape& shape, int axis) {
+  if (!c.has_input(index) || c.input(index).rank() < 2)
+    return axis_parameter(c, index, shape, axis);
+  const Value p = c.input(index);
+  require_broadcast(p, shape, fmt::format("input {}", index));
+  return [p](const Index& i) { return p.broadcast_at(i); };
+}
+
+Expr saturate(DType dtype, const Expr& x, const Expr& zero_point) {
+  return clamp(round(x) + cast(Type::F32, zero_point), cast(Type::F32, lowest_of(dtype)),
+               cast(Type::F32, highest_of(dtype)));
+}
+
+Value quantize_linear(Lowering& c) {
+  const Value x = c.input(0);
+  const Parameter scale = linear_parameter(c, 1);
+  const Parameter zero_point = linear_parameter(c, 2);
+  const auto precision = static_cast<DType>(c.node.integer("precision", 0));
+  return c.graph.map(c.output_type(), x.shape(), [&](const Index& i) {
+    const Expr ratio = divide(cast(Type::F32, x.at(i)), cast(Type::F32, scale(i)));
+    return saturate(c.output_type(), is_float(precision) ? convert(precision, ratio) : ratio,
+                    zero_point(i));
+  });
+}
+
+Expr centre(const Expr& x, const Expr& zero_point) {
+  return cast(Type::I32, x) - cast(Type::I32, zero_point);
+}
+
+Value dequantize_linear(Lowering& c) {
+  const Value x = c.input(0);
+  const Parameter scale = linear_parameter(c, 1);
+  const Parameter zero_point = linear_parameter(c, 2);
+  const bool weights = x->constant && bit_width(x.dtype()) < 32;
+  return c.graph.map(
+      c.output_type(), x.shape(),
+      [&](const Index& i) { return cast(Type::F32, centre(x.at(i), zero_point(i))) * scale(i); },
+      weights ? Placement::Inline : Placement::Auto);
+}
+
+void dynamic_quantize_linear(Lowering& c) {
+  const Value x = c.input(0);
+  // How far the range reaches below and above zero, in one dispatch.
+  const Value extent =
+      reduce(c.graph, Reducer::Max, DType::F32, {2}, x.shape(), [&](const Index& i, const Index& r) {
+        return select(i[0] < 1, -x.at(r), x.at(r));
+      });
+  const Value parameters = c.graph.map(
+      DType::F32, {2},
+      [&](const Index& i) {
+        const Expr below = max(extent.at({0}), 0.0F);
+        const Expr range = max(extent.at({1}), 0.0F) + below;
+        const Expr scale = select(range > 0, divide(range, 255.0F), 1.0F);
+        return select(i[0] < 1, scale, saturate(DType::U8, divide(below, scale), 0));
+      },
+      Placement::Stored);
+  const Expr scale = parameters.at({0});
+  const Expr zero_point = parameters.at({1});
+  c.set(0, elementwise(DType::U8, {x}, [&](const auto& v) {
+          return saturate(DType::U8, divide(v[0], scale), zero_point);
+        }));
+  c.set(1, fill(c.graph, DType::F32, {}, scale));
+  c.set(2, fill(c.graph, DType::U8, {}, zero_point));
+}
+
+// A quantised tensor less its zero point, computed as it is read.
+struct Centred {
+  Centred(Value x, const Parameter& zero_point)
+      : value(x.graph().map(
+            DType::I32, x.shape(), [&](const Index& i) { return centre(x.at(i), zero_point(i)); },
+            Placement::Inline)) {
+    const int64_t low = lowest_of(x.dtype()).as_integer().value_or(0);
+    const int64_t high = highest_of(x.dtype()).as_integer().value_or(0);
+    const auto fixed = zero_point(coordinates(x.shape())).as_integer();
+    magnitude = fixed ? std::max(high - *fixed, *fixed - low) : high - low;
+  }
+
+  Value value;
+  int64_t magnitude;
+};
+
+// Moves the integer product behind `result` to the matrix units. Centred bytes are exact in f16,
+// and so are f32 sums over a stretch of the depth short enough to stay below 2^24.
+Value on_matrix_units(Value result, int64_t largest_term) {
+  Graph& graph = result.graph();
+  if (graph.target().matrix_tile == 0 || result.empty()) return result;
+  const Value whole(result.at(coordinates(result.shape()))->node);
+  if (!whole || as_product(*whole.node()) == nullptr) return result;
+  const ProductSizes sizes = sizes_of(*whole.node());
+  const int64_t longest = kExactInFloat / largest_term / kDepthAlignment * kDepthAlignment;
+  const Dim count = ceil_div(sizes.depth, longest);
+  const int tile = graph.target().matrix_tile;
+  if (sizes.rows < tile || sizes.columns < tile ||
+      whole.size() * count * sizeof(float) > graph.target().max_binding_bytes) {
+    return result;
+  }
+  const Dim share = !sizes.depth.is_constant() ? longest
+                    : count.is(1)
+                        ? sizes.depth
+                        : ceil_div(sizes.depth, count * kDepthAlignment) * kDepthAlignment;
+  const Operand a = whole->operands[0];
+  const Operand b = whole->operands[1];
+  const auto depth = [&](const Expr& g, const Expr& k) { return g % count * share + k; };
+  const Value partial = multiply(
+      graph, DType::F32, {sizes.batch * count, sizes.rows, sizes.columns, share},
+      [&](const Expr& g, const Expr& m, const Expr& k) {
+        return a.at({g / count, m, depth(g, k)}, depth(g, k) < sizes.depth);
+      },
+      [&](const Expr& g, const Expr& k, const Expr& n) {
+        return b.at({g / count, depth(g, k), n}, depth(g, k) < sizes.depth);
+      },
+      true);
+  graph.replace(whole, reduce(graph, Reducer::Sum, DType::I32, whole.shape(), {count},
+                              [&](const Index& i, const Index& r) {
+                                return partial.at({i[0] * count + r[0], i[1], i[2]});
+                              }));
+  return result;
+}
+
+// Where the operands of an integer product are among the node's inputs.
+struct Ports {
+  size_t a;
+  size_t a_zero;
+  size_t b;
+  size_t b_zero;
+};
+constexpr Ports kIntegerPorts{0, 2, 1, 3};
+constexpr Ports kLinearPorts{0, 2, 3, 5};
+
+Value integer_matmul(const Lowering& c, const Ports& ports) {
+  const Centred a(c.input(ports.a), matrix_parameter(c, ports.a_zero, c.input(ports.a).shape(), -2));
+  const Centred b(c.input(ports.b), matrix_parameter(c, ports.b_zero, c.input(ports.b).shape(), -1));
+  return on_matrix_units(matmul(a.value, b.value, DType::I32), a.magnitude * b.magnitude);
+}
+
+Value integer_conv(const Lowering& c, const Ports& ports) {
+  const Centred x(c.input(ports.a), axis_parameter(c, ports.a_zero, c.input(ports.a).shape(), 1));
+  const Centred w(c.input(ports.b), axis_parameter(c, ports.b_zero, c.input(ports.b).shape(), 0));
+  return on_matrix_units(convolution_of(c.node, x.value, w.value, DType::I32),
+                         x.magnitude * w.magnitude);
+}
+
+Expr requantize(const Lowering& c, const Expr& sum, const Expr& scale) {
+  return saturate(c.output_type(), cast(Type::F32, sum) * divide(scale, c.scalar(6)), c.scalar(7));
+}
+
+Value qlinear_matmul(Lowering& c) {
+  const Value sums = integer_matmul(c, kLinearPorts);
+  const Parameter row_scale = matrix_parameter(c, 1, sums.shape(), -2);
+  const Parameter column_scale = matrix_parameter(c, 4, sums.shape(), -1);
+  return c.graph.map(c.output_type(), sums.shape(), [&](const Index& i) {
+    return requantize(c, sums.at(i), row_scale(i) * column_scale(i));
+  });
+}
+
+Value qlinear_conv(Lowering& c) {
+  const Value sums = integer_conv(c, kLinearPorts);
+  const Parameter filter_scale = axis_parameter(c, 4, sums.shape(), 1);
+  const Parameter bias = axis_parameter(c, 8, sums.shape(), 1);
+  return c.graph.map(c.output_type(), sums.shape(), [&](const Index& i) {
+    return requantize(c, sums.at(i) + bias(i), c.scalar(1) * filter_scale(i));
+  });
+}
+
+}  // namespace
+
+void add_quantization(OperatorTable& t) {
+  for (const std::string_view domain : {std::string_view(), kMicrosoft}) {
+    t.add_value("DequantizeLinear", dequantize_linear, domain);
+    t.add_value("QuantizeLinear", quantize_linear, domain);
+  }
+  t.add_value("ConvInteger", [](Lowering& c) { return integer_conv(c, kIntegerPorts); });
+  t.add("DynamicQuantizeLinear", dynamic_quantize_linear);
+  t.add_value("MatMulInteger", [](Lowering& c) { return integer_matmul(c, kIntegerPorts); });
+  t.add_value("QLinearConv", qlinear_conv);
+  t.add_value("QLinearMatMul", qlinear_matmul);
+}
+
+}  // namespace fuselage::onnx
