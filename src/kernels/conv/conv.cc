@@ -10,8 +10,9 @@ namespace {
 
 // A view, such as a transposition, is stored; dequantisation stays fused so weights stay small.
 Value repack(Value weights) {
-  const bool computed =
-      weights->kind == Node::Kind::Map && weights->operands[0].body->op != Op::Load;
+  const Node* source = weights->kind == Node::Kind::Map ? weights->operands[0].body->node : nullptr;
+  const bool computed = weights->kind == Node::Kind::Map &&
+                        (source == nullptr || source->placement == Placement::Inline);
   return weights->constant && !computed ? place(weights, Placement::Stored) : weights;
 }
 
