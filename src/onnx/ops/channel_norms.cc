@@ -21,17 +21,19 @@ Value standardize_in_pieces(Value x, const Dim& groups, float epsilon) {
   const auto element = [&](const Index& at, const Expr& offset, const Expr& mask = true) {
     return x.at(join({at[0], at[2]}, unflatten(at[1] * length + offset, image)), mask);
   };
-  const Value partial =
-      reduce(graph, Reducer::Sum, DType::F32, {2, x.dim(0), pieces, x.dim(1)}, {length},
-             [&](const Index& i, const Index& r) {
-               const Expr inside = i[2] * length + r[0] < pixels;
-               const Expr d = element(part(i, 1), r[0], inside) - element(part(i, 1), 0);
-               return select(inside, select(i[0] < 1, d, d * d), 0.0F);
-             });
+  const Value partial = reduce(graph, Reducer::Sum, DType::F32, {2, x.dim(0), pieces, x.dim(1)},
+                               {length}, [&](const Index& i, const Index& r) {
+                                 const Expr inside = i[2] * length + r[0] < pixels;
+                                 const Expr d =
+                                     element(part(i, 1), r[0], inside) - element(part(i, 1), 0);
+                                 return select(inside, select(i[0] < 1, d, d * d), 0.0F);
+                               });
   const auto count = [&](const Expr& piece) {
     return cast(Type::F32, min(pixels - piece * length, Expr(length)));
   };
-  const auto drift = [&](const Index& at) { return partial.at(join({Expr(0)}, at)) / count(at[1]); };
+  const auto drift = [&](const Index& at) {
+    return partial.at(join({Expr(0)}, at)) / count(at[1]);
+  };
   const auto pivot = [&](const Expr& sample, const Expr& group) {
     const Index first = {sample, 0, group * members};
     return element(first, 0) + drift(first);
@@ -120,9 +122,8 @@ void fused_group_norm(Lowering& c) {
   const Value y = group_norm(x, c.node.integer("groups"), c.node.real("epsilon", 1e-5F), c.input(1),
                              c.input(2));
   const bool silu = c.node.integer("activation") != 0;
-  c.set(0, outward(elementwise(y.dtype(), {y}, [&](const auto& v) {
-          return silu ? v[0] * sigmoid(v[0]) : v[0];
-        })));
+  c.set(0, outward(elementwise(y.dtype(), {y},
+                               [&](const auto& v) { return silu ? v[0] * sigmoid(v[0]) : v[0]; })));
 }
 
 Value local_response_normalization(Lowering& c) {

@@ -140,22 +140,23 @@ Value col2im(Lowering& c) {
   require_shape(x, {x.dim(0), channels * product(block), product(w.output)}, "the input");
   std::vector<Phases> axes;
   Shape taps;
-  for (size_t axis = 0; axis < block.size(); ++axis) taps.push_back(axes.emplace_back(w, axis).taps);
-  return reduce(
-      c.graph, Reducer::Sum, x.dtype(), join({x.dim(0), channels}, image), taps,
-      [&](const Index& i, const Index& tap) {
-        Index offset = {i[1]};
-        Index position;
-        Expr valid = true;
-        for (size_t axis = 0; axis < axes.size(); ++axis) {
-          const Expr padded = i[axis + 2] + w.pads_before[axis];
-          offset.push_back(axes[axis].offset(padded % w.strides[axis], tap[axis], valid));
-          position.push_back(padded / w.strides[axis] - tap[axis] * axes[axis].step);
-          valid = valid & in_range(position.back(), w.output[axis]);
-        }
-        return x.at({i[0], flatten(offset, join({channels}, block)), flatten(position, w.output)},
-                    valid);
-      });
+  for (size_t axis = 0; axis < block.size(); ++axis)
+    taps.push_back(axes.emplace_back(w, axis).taps);
+  return reduce(c.graph, Reducer::Sum, x.dtype(), join({x.dim(0), channels}, image), taps,
+                [&](const Index& i, const Index& tap) {
+                  Index offset = {i[1]};
+                  Index position;
+                  Expr valid = true;
+                  for (size_t axis = 0; axis < axes.size(); ++axis) {
+                    const Expr padded = i[axis + 2] + w.pads_before[axis];
+                    offset.push_back(axes[axis].offset(padded % w.strides[axis], tap[axis], valid));
+                    position.push_back(padded / w.strides[axis] - tap[axis] * axes[axis].step);
+                    valid = valid & in_range(position.back(), w.output[axis]);
+                  }
+                  return x.at(
+                      {i[0], flatten(offset, join({channels}, block)), flatten(position, w.output)},
+                      valid);
+                });
 }
 
 }  // namespace

@@ -94,7 +94,8 @@ void embed_layer_normalization(Lowering& c) {
     require_shape(table, {table.dim(0), shape[2]}, "an embedding table");
     require_broadcast(rows, ids.shape(), "an input of ids");
     return c.graph.map(table.dtype(), shape, [&](const Index& i) {
-      return table.at({checked_index(c.graph, rows.broadcast_at({i[0], i[1]}), table.dim(0)), i[2]});
+      return table.at(
+          {checked_index(c.graph, rows.broadcast_at({i[0], i[1]}), table.dim(0)), i[2]});
     });
   };
   const Value positions =

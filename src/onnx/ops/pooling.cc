@@ -46,13 +46,11 @@ void max_pool(Lowering& c) {
   c.set(0, largest);
   if (!c.node.has_output(1)) return;
   // Both sides are rounded, since only one of them may have been through memory.
-  const Value first = pool(x, window, Reducer::Min, DType::I32,
-                           [&](const Expr& v, const Index& i, const Index& source) {
-                             const Expr same =
-                                 equal(convert(x.dtype(), v), convert(x.dtype(), largest.at(i)));
-                             return select(same | is_nan(v), flatten(source, window.input),
-                                           highest_of(DType::I32));
-                           });
+  const Value first = pool(
+      x, window, Reducer::Min, DType::I32, [&](const Expr& v, const Index& i, const Index& source) {
+        const Expr same = equal(convert(x.dtype(), v), convert(x.dtype(), largest.at(i)));
+        return select(same | is_nan(v), flatten(source, window.input), highest_of(DType::I32));
+      });
   c.set(1, c.graph.map(DType::I64, first.shape(), [&](const Index& i) {
     Shape image = window.input;
     Index source = unflatten(clamp(cast(Type::Index, first.at(i)), 0, product(image) - 1), image);
@@ -110,7 +108,8 @@ Value max_unpool(Lowering& c) {
   require(shape.size() == x.rank(), "output_shape must have {} values", x.rank());
   const Value zeros = fill(c.graph, x.dtype(), shape, 0);
   return scatter(zeros, x.shape(), [&](const Index& i) {
-    return Update{unflatten(checked_index(c.graph, c.input(1).at(i), zeros.size()), shape), x.at(i)};
+    return Update{unflatten(checked_index(c.graph, c.input(1).at(i), zeros.size()), shape),
+                  x.at(i)};
   });
 }
 

@@ -9,7 +9,8 @@ namespace fuselage::onnx {
 namespace {
 
 // Rounding to integers turns a last-bit error of the GPU's own division into a whole step.
-constexpr Function kDivide{"rounded_quotient", Type::F32, 14, [](double a, double b) { return a / b; }};
+constexpr Function kDivide{"rounded_quotient", Type::F32, 14,
+                           [](double a, double b) { return a / b; }};
 constexpr int64_t kExactInFloat = int64_t{1} << 24;
 constexpr int64_t kDepthAlignment = 64;
 
@@ -90,9 +91,8 @@ void dynamic_quantize_linear(Lowering& c) {
   const Value x = c.input(0);
   // How far the range reaches below and above zero, in one dispatch.
   const Value extent =
-      reduce(c.graph, Reducer::Max, DType::F32, {2}, x.shape(), [&](const Index& i, const Index& r) {
-        return select(i[0] < 1, -x.at(r), x.at(r));
-      });
+      reduce(c.graph, Reducer::Max, DType::F32, {2}, x.shape(),
+             [&](const Index& i, const Index& r) { return select(i[0] < 1, -x.at(r), x.at(r)); });
   const Value parameters = c.graph.map(
       DType::F32, {2},
       [&](const Index& i) {
@@ -176,8 +176,10 @@ constexpr Ports kIntegerPorts{0, 2, 1, 3};
 constexpr Ports kLinearPorts{0, 2, 3, 5};
 
 Value integer_matmul(const Lowering& c, const Ports& ports) {
-  const Centred a(c.input(ports.a), matrix_parameter(c, ports.a_zero, c.input(ports.a).shape(), -2));
-  const Centred b(c.input(ports.b), matrix_parameter(c, ports.b_zero, c.input(ports.b).shape(), -1));
+  const Centred a(c.input(ports.a),
+                  matrix_parameter(c, ports.a_zero, c.input(ports.a).shape(), -2));
+  const Centred b(c.input(ports.b),
+                  matrix_parameter(c, ports.b_zero, c.input(ports.b).shape(), -1));
   return on_matrix_units(matmul(a.value, b.value, DType::I32), a.magnitude * b.magnitude);
 }
 

@@ -16,7 +16,8 @@ struct Settings {
   explicit Settings(const Node& node)
       : legacy(node.version < 11),
         mode(node.text("mode", "nearest")),
-        transform(node.text("coordinate_transformation_mode", legacy ? "asymmetric" : "half_pixel")),
+        transform(
+            node.text("coordinate_transformation_mode", legacy ? "asymmetric" : "half_pixel")),
         rounding(node.text("nearest_mode", "round_prefer_floor")),
         policy(node.text("keep_aspect_ratio_policy", "stretch")),
         antialias(node.integer("antialias", 0) != 0),
@@ -81,8 +82,9 @@ void set_scale(Axis& axis, double scale) {
   const bool agrees = down == 1 || (down < kLargestDenominator && fraction() <= scale &&
                                     axis.input * axis.up < kLargestExactProduct);
   axis.output =
-      agrees ? axis.input * axis.up / down
-             : static_cast<int64_t>(static_cast<float>(axis.input.pin()) * static_cast<float>(scale));
+      agrees
+          ? axis.input * axis.up / down
+          : static_cast<int64_t>(static_cast<float>(axis.input.pin()) * static_cast<float>(scale));
 }
 
 void set_sizes(std::vector<Axis>& axes, const Shape& sizes, const std::string& policy) {
@@ -124,8 +126,9 @@ std::vector<Axis> axes_to_resize(Lowering& c, const Settings& settings) {
     set_sizes(axes, c.integers(3), settings.policy);
   } else {
     const std::vector<float> fixed = c.node.reals("scales");
-    const std::vector<double> scales = fixed.empty() ? c.reals(settings.legacy ? 1 : 2)
-                                                     : std::vector<double>(fixed.begin(), fixed.end());
+    const std::vector<double> scales = fixed.empty()
+                                           ? c.reals(settings.legacy ? 1 : 2)
+                                           : std::vector<double>(fixed.begin(), fixed.end());
     require(scales.size() == axes.size(), "scales has {} values, not {}", scales.size(),
             axes.size());
     for (size_t i = 0; i < axes.size(); ++i) set_scale(axes[i], scales[i]);
@@ -264,7 +267,8 @@ Value resample(const Settings& settings, Value x, std::vector<Axis> axes) {
   for (const Axis& axis : axes) x = filter_axis(settings, x, axis);
   return elementwise(dtype, {x}, [&](const auto& v) {
     if (is_float(dtype)) return v[0];
-    return clamp(round(v[0]), cast(Type::F32, lowest_of(dtype)), cast(Type::F32, highest_of(dtype)));
+    return clamp(round(v[0]), cast(Type::F32, lowest_of(dtype)),
+                 cast(Type::F32, highest_of(dtype)));
   });
 }
 
