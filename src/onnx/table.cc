@@ -6,10 +6,13 @@ namespace fuselage::onnx {
 // One for each file in ops/.
 void add_arithmetic(OperatorTable& table);
 void add_channel_norms(OperatorTable& table);
+void add_attention(OperatorTable& table);
+void add_block_quantized(OperatorTable& table);
 void add_convolution(OperatorTable& table);
 void add_einsum(OperatorTable& table);
 void add_fourier(OperatorTable& table);
 void add_gathers(OperatorTable& table);
+void add_group_query(OperatorTable& table);
 void add_linear(OperatorTable& table);
 void add_losses(OperatorTable& table);
 void add_normalization(OperatorTable& table);
@@ -22,6 +25,8 @@ void add_resize(OperatorTable& table);
 void add_sampling(OperatorTable& table);
 void add_scatters(OperatorTable& table);
 void add_selection(OperatorTable& table);
+void add_rms_norms(OperatorTable& table);
+void add_rotary(OperatorTable& table);
 void add_shapes(OperatorTable& table);
 void add_unary(OperatorTable& table);
 
@@ -34,10 +39,13 @@ OperatorTable build_table() {
   OperatorTable table;
   add_arithmetic(table);
   add_channel_norms(table);
+  add_attention(table);
+  add_block_quantized(table);
   add_convolution(table);
   add_einsum(table);
   add_fourier(table);
   add_gathers(table);
+  add_group_query(table);
   add_linear(table);
   add_losses(table);
   add_normalization(table);
@@ -50,6 +58,8 @@ OperatorTable build_table() {
   add_sampling(table);
   add_scatters(table);
   add_selection(table);
+  add_rms_norms(table);
+  add_rotary(table);
   add_shapes(table);
   add_unary(table);
   return table;

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "graph/math.h"
 #include "graph/views.h"
+#include "kernels/attention/decode.h"
 #include "kernels/rows/rows.h"
 #include "kernels/writer.h"
 
@@ -61,7 +62,6 @@ std::optional<Blocks> choose_blocks(DType dtype, const Attention& a, const Targe
   return {};
 }
 
-// Operands: query, key, value, score.
 class FusedAttention : public Primitive {
  public:
   FusedAttention(const Blocks& blocks, bool zero_if_all_masked)
@@ -74,20 +74,29 @@ class FusedAttention : public Primitive {
 
   void generate(KernelWriter& kernel) const override {
     const Shape& shape = kernel.node().shape;
-    const Dim keys = kernel.operand(1).extents[1];
+    const Dim keys = kernel.operand(kKey).extents[1];
     const Dim query_blocks = ceil_div(shape[1], blocks_.queries);
     const Dim key_blocks = ceil_div(keys, blocks_.keys);
-    write_loader(kernel, "load_query", 0, query_blocks * blocks_.queries, blocks_.depth);
-    write_loader(kernel, "load_key", 1, key_blocks * blocks_.keys, blocks_.depth);
-    write_loader(kernel, "load_value", 2, key_blocks * blocks_.keys, blocks_.value_depth);
+    write_loader(kernel, "load_query", kQuery, query_blocks * blocks_.queries, blocks_.depth);
+    write_loader(kernel, "load_key", kKey, key_blocks * blocks_.keys, blocks_.depth);
+    write_loader(kernel, "load_value", kValue, key_blocks * blocks_.keys, blocks_.value_depth);
 
     const Signature scores{
         {shape[0], query_blocks * blocks_.queries, key_blocks * (blocks_.keys / 4)}, Type::F32, 4};
     kernel.function("score", scores, Type::F32, 4, [&](const Index& p, int lane) {
       const Expr key = p[2] * 4 + lane;
       const Index at = {p[0], min(p[1], shape[1] - 1), key};
-      return select(key < keys, kernel.read(3, at, key < keys, {scores.value(lane)}), -kInfinity);
+      return select(key < keys, kernel.read(kScore, at, key < keys, {scores.value(lane)}), -kInfinity);
     });
+    const auto key_block = [&](const Index& p, int lane) {
+      const Expr last_query = min((p[1] + 1) * blocks_.queries, shape[1]) - 1;
+      return lane == 0
+                 ? kernel.read(kFirstKey, {p[0], p[1] * blocks_.queries}) / blocks_.keys
+                 : (kernel.read(kEndKey, {p[0], last_query}) + blocks_.keys - 1) / blocks_.keys;
+    };
+    kernel.function("visible_blocks", {{shape[0], query_blocks}}, Type::U32, 2, key_block);
+    kernel.function("sink", {{shape[0]}}, Type::F32, 1,
+                    [&](const Index& p, int) { return kernel.read(kSink, {p[0]}); });
     const Signature result{
         {shape[0], query_blocks * blocks_.queries, blocks_.value_depth / 4}, Type::F32, 4};
     kernel.store("store", result, 4, [&](const Index& p, int lane) {
@@ -102,7 +111,6 @@ class FusedAttention : public Primitive {
     kernel.set("DEPTH", blocks_.depth);
     kernel.set("VALUE_DEPTH", blocks_.value_depth);
     kernel.set("QUERY_BLOCKS", query_blocks);
-    kernel.set("KEY_BLOCKS", key_blocks);
     kernel.set("ZEROING", static_cast<int>(zero_if_all_masked_));
     if (blocks_.matrix_units) {
       const int unit = kernel.target().matrix_tile;
@@ -147,41 +155,88 @@ class FusedAttention : public Primitive {
   bool zero_if_all_masked_;
 };
 
-Value attend_in_steps(Graph& graph, DType dtype, const Attention& a) {
-  const Value products = multiply(
-      graph, DType::F32, {a.batch, a.queries, a.keys, a.depth}, a.query,
-      [&](const Expr& g, const Expr& k, const Expr& n) { return a.key(g, n, k); },
-      dtype == DType::F16);
-  const Value weights = softmax(graph.map(
-      DType::F32, products.shape(), [&](const Index& i) { return a.score(products.at(i), i); }));
-  const auto weight = [&](const Expr& g, const Expr& m, const Expr& k) {
-    const Expr w = weights.at({g, m, k});
-    return a.zero_if_all_masked ? select(is_nan(w), 0.0F, w) : w;
-  };
-  return multiply(graph, dtype, {a.batch, a.queries, a.value_depth, a.keys}, weight, a.value);
+KeyRange visible_keys(const Attention& a, const Expr& batch, const Expr& query) {
+  if (!a.visible) return {0, a.keys};
+  const KeyRange range = a.visible(batch, query);
+  return {clamp(range.first, 0, a.keys), clamp(range.end, 0, a.keys)};
+}
+
+Expr visible_score(const Attention& a, const Expr& product, const Index& at) {
+  const KeyRange range = visible_keys(a, at[0], at[1]);
+  return select((at[2] >= range.first) & (at[2] < range.end), a.score(product, at), -kInfinity);
+}
+
+// Zero where no query looks, since a weight of zero would not hide a NaN.
+Expr visible_value(const Attention& a, const Expr& batch, const Expr& key, const Expr& column) {
+  return masked(a.value(batch, key, column), (key >= visible_keys(a, batch, 0).first) &
+                                                 (key < visible_keys(a, batch, a.queries - 1).end));
+}
+
+bool is_decoding(const Attention& a) {
+  return a.queries.is(1) && a.depth.is_constant() && a.value_depth.is_constant() && a.keys > 0 &&
+         min(a.depth, a.value_depth) > 0 && max(a.depth, a.value_depth) <= kMaxDepth;
 }
 
 }  // namespace
 
+std::vector<Operand> operands_of(const Attention& a, int64_t key_rereads) {
+  // One query reads no key outside its range, so nothing needs hiding.
+  const bool exact = a.queries.is(1);
+  const auto value = [&](const Index& i) {
+    return exact ? a.value(i[0], i[1], i[2]) : visible_value(a, i[0], i[1], i[2]);
+  };
+  const auto score = [&](const Index& i) {
+    const Expr product = Expr::arg(0, Type::F32);
+    return exact ? a.score(product, i) : visible_score(a, product, i);
+  };
+  return {
+      Operand({a.batch, a.queries, a.depth}, [&](const Index& i) { return a.query(i[0], i[1], i[2]); }),
+      Operand({a.batch, a.keys, a.depth}, [&](const Index& i) { return a.key(i[0], i[1], i[2]); }, key_rereads),
+      Operand({a.batch, a.keys, a.value_depth}, value, key_rereads),
+      Operand({a.batch, a.queries, a.keys}, score),
+      Operand({a.batch, a.queries}, [&](const Index& i) { return visible_keys(a, i[0], i[1]).first; }),
+      Operand({a.batch, a.queries}, [&](const Index& i) { return visible_keys(a, i[0], i[1]).end; }),
+      Operand({a.batch}, [&](const Index& i) { return a.sink ? a.sink(i[0]) : Expr(-kInfinity); })};
+}
+
+Value attention_scores(Graph& graph, DType dtype, const Attention& a) {
+  const Value products = multiply(
+      graph, DType::F32, {a.batch, a.queries, a.keys, a.depth}, a.query,
+      [&](const Expr& g, const Expr& k, const Expr& n) { return a.key(g, n, k); },
+      dtype == DType::F16);
+  return graph.map(DType::F32, products.shape(),
+                   [&](const Index& i) { return visible_score(a, products.at(i), i); });
+}
+
+Value attention_weights(Graph& graph, DType dtype, const Attention& a) {
+  Value scores = attention_scores(graph, dtype, a);
+  if (a.sink) {
+    const auto sink = [&](const Index& i) { return a.sink(i[0]); };
+    scores = concat({scores, graph.map(DType::F32, {a.batch, a.queries, 1}, sink)}, 2);
+  }
+  const Value weights = softmax(scores);
+  return graph.map(DType::F32, {a.batch, a.queries, a.keys}, [&](const Index& i) {
+    const Expr w = weights.at(i);
+    return a.zero_if_all_masked ? select(is_nan(w), 0.0F, w) : w;
+  });
+}
+
 bool has_fused_kernel(DType dtype, const Attention& attention, const Target& target) {
-  return choose_blocks(dtype, attention, target).has_value();
+  return is_decoding(attention) || choose_blocks(dtype, attention, target).has_value();
 }
 
 Value attend(Graph& graph, DType dtype, const Attention& a) {
-  const std::optional<Blocks> blocks = choose_blocks(dtype, a, graph.target());
-  if (!blocks) return attend_in_steps(graph, dtype, a);
-  const auto body = [](const MatrixElement& element) {
-    return [&element](const Index& i) { return element(i[0], i[1], i[2]); };
-  };
-  const int64_t rereads = 1 + a.queries.hint() / blocks->queries;
-  return graph.kernel(std::make_shared<FusedAttention>(*blocks, a.zero_if_all_masked), dtype,
-                      {a.batch, a.queries, a.value_depth},
-                      {Operand({a.batch, a.queries, a.depth}, body(a.query)),
-                       Operand({a.batch, a.keys, a.depth}, body(a.key), rereads),
-                       Operand({a.batch, a.keys, a.value_depth}, body(a.value), rereads),
-                       Operand({a.batch, a.queries, a.keys}, [&](const Index& i) {
-                         return a.score(Expr::arg(0, Type::F32), i);
-                       })});
+  if (is_decoding(a)) return attend_one_query(graph, dtype, a);
+  if (const std::optional<Blocks> blocks = choose_blocks(dtype, a, graph.target())) {
+    return graph.kernel(std::make_shared<FusedAttention>(*blocks, a.zero_if_all_masked), dtype,
+                        {a.batch, a.queries, a.value_depth},
+                        operands_of(a, 1 + a.queries.hint() / blocks->queries));
+  }
+  const Value weights = attention_weights(graph, dtype, a);
+  return multiply(
+      graph, dtype, {a.batch, a.queries, a.value_depth, a.keys},
+      [&](const Expr& g, const Expr& m, const Expr& k) { return weights.at({g, m, k}); },
+      [&](const Expr& g, const Expr& k, const Expr& n) { return visible_value(a, g, k, n); });
 }
 
 }  // namespace fuselage

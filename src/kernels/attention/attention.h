@@ -4,6 +4,12 @@
 
 namespace fuselage {
 
+// Keys from `first` up to `end`, which are cut to those that exist.
+struct KeyRange {
+  Expr first;
+  Expr end;
+};
+
 // softmax(score(query x key)) x value, with batch and heads as one axis.
 struct Attention {
   Dim batch;
@@ -17,10 +23,19 @@ struct Attention {
   // Scales, masks or biases the product at [batch, query, key].
   std::function<Expr(const Expr& product, const Index& at)> score;
   bool zero_if_all_masked = false;  // rather than NaN
+  // Optional: the keys that a query sees; neither limit may fall as the query rises. Keys that no
+  // query sees cost no time and may hold anything.
+  std::function<KeyRange(const Expr& batch, const Expr& query)> visible;
+  // Optional: one more score in each softmax, whose value is zero.
+  std::function<Expr(const Expr& batch)> sink;
 };
 
 // Gives [batch, queries, value_depth], in memory linear in the lengths where the sizes allow.
 Value attend(Graph& graph, DType dtype, const Attention& attention);
 bool has_fused_kernel(DType dtype, const Attention& attention, const Target& target);
+
+// What `attend` keeps to itself, as f32 [batch, queries, keys]. `dtype` is that of the operands.
+Value attention_scores(Graph& graph, DType dtype, const Attention& attention);
+Value attention_weights(Graph& graph, DType dtype, const Attention& attention);
 
 }  // namespace fuselage

@@ -54,7 +54,8 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
 #end
 #end
 
-  for (var block = 0u; block < ${KEY_BLOCKS}; block++) {
+  let blocks = visible_blocks(batch, group % ${QUERY_BLOCKS});
+  for (var block = blocks.x; block < blocks.y; block++) {
     let first_key = block * ${KEYS};
     // All the reads are in flight before the first is needed.
 #repeat i KEY_LOADS
@@ -130,7 +131,7 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
 
   exchange[part * ${QUERIES} + row] = total;
   workgroupBarrier();
-  total = 0;
+  total = exp(sink(batch) - peak);
 #repeat p PARTS
   total += exchange[${p} * ${QUERIES} + row];
 #end

@@ -34,7 +34,8 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
 #end
 #end
 
-  for (var block = 0u; block < ${KEY_BLOCKS}; block++) {
+  let blocks = visible_blocks(batch, group % ${QUERY_BLOCKS});
+  for (var block = blocks.x; block < blocks.y; block++) {
     workgroupBarrier();
     // Interleaved, so that the 8 threads of a row read different banks.
     for (var item = thread; item < 32 * QUADS_IN; item += 128) {
@@ -101,7 +102,7 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
 #end
   workgroupBarrier();
 #repeat r ROWS
-  total${r} = 0;
+  total${r} = exp(sink(batch) - peak${r});
 #repeat i 8
   total${r} += exchange[row${r} * 8 + ${i}];
 #end

@@ -1,0 +1,148 @@
+#include "kernels/attention/decode.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "base/error.h"
+#include "graph/math.h"
+#include "graph/views.h"
+#include "kernels/writer.h"
+
+namespace fuselage {
+namespace {
+
+constexpr int kThreads = 256;
+constexpr int kMaxHeads = 4;
+// Up to here, walking the keys takes less time than a second dispatch to merge the splits.
+constexpr int kMaxUnsplitKeys = 3 * kThreads;
+
+int value_octets(const Dim& value_depth) {
+  return static_cast<int>(std::bit_ceil(static_cast<uint64_t>(ceil_div(value_depth, 8).hint())));
+}
+
+// With splits it gives [batch, splits, 8 * octets + 4]: weighted sums, then peak and total weight.
+class DecodeAttention : public Primitive {
+ public:
+  DecodeAttention(int heads, int splits, bool zero_if_all_masked)
+      : heads_(heads), splits_(splits), zero_if_all_masked_(zero_if_all_masked) {}
+
+  std::string describe() const override {
+    return fmt::format("attention decode, {} heads, {} splits{}", heads_, splits_,
+                       zero_if_all_masked_ ? " zeroing" : "");
+  }
+  bool takes_epilogue() const override { return splits_ == 1; }
+
+  void generate(KernelWriter& kernel) const override {
+    const Shape& shape = kernel.node().shape;
+    const Dim batch = shape[0];
+    const Dim keys = kernel.operand(kKey).extents[1];
+    const int octets = static_cast<int>(ceil_div(kernel.operand(kKey).extents[2], 8).hint());
+    const int outputs = value_octets(kernel.operand(kValue).extents[2]);
+    const auto write_loader = [&](const char* name, int operand, int heads, int count) {
+      const Shape& extents = kernel.operand(operand).extents;
+      kernel.function(name, {{batch / heads, extents[1], count}}, Type::F32, 8,
+                      [&](const Index& p, int lane) {
+                        const Expr column = p[2] * 8 + lane;
+                        return kernel.read(operand, {p[0] * heads, p[1], column},
+                                           column < extents[2]);
+                      });
+    };
+    write_loader("load_query", kQuery, 1, octets);
+    write_loader("load_key", kKey, heads_, octets);
+    write_loader("load_value", kValue, heads_, outputs);
+    const Signature product{{batch, keys}, Type::F32, 1};
+    kernel.function("score", product, Type::F32, 1, [&](const Index& p, int) {
+      return kernel.read(kScore, {p[0], 0, p[1]}, true, {product.value(0)});
+    });
+    kernel.function("key_range", {{batch}}, Type::U32, 2, [&](const Index& p, int lane) {
+      return kernel.read(lane == 0 ? kFirstKey : kEndKey, {p[0], 0});
+    });
+    kernel.function("sink", {{batch}}, Type::F32, 1,
+                    [&](const Index& p, int) { return kernel.read(kSink, {p[0]}); });
+    const Signature result{{batch, splits_, 2 * outputs + (splits_ > 1 ? 1 : 0)}, Type::F32, 4};
+    kernel.store("store", result, 4, [&](const Index& p, int lane) {
+      const Expr column = p[2] * 4 + lane;
+      return Element{flatten(Index{p[0], p[1], column}, shape), result.value(lane),
+                     column < shape[2]};
+    });
+
+    kernel.set("THREADS", kThreads);
+    kernel.set("HEADS", heads_);
+    kernel.set("SPLITS", splits_);
+    kernel.set("SPLIT", static_cast<int>(splits_ > 1));
+    kernel.set("OCTETS", octets);
+    kernel.set("VALUE_OCTETS", outputs);
+    kernel.set("ROUND_KEYS", std::min(outputs, 8));
+    kernel.set("ROUNDS", std::max(outputs / 8, 1));
+    kernel.set("ZEROING", static_cast<int>(zero_if_all_masked_));
+    kernel.launch("attention/decode.wgsl", batch / heads_ * splits_);
+  }
+
+ private:
+  int heads_;
+  int splits_;
+  bool zero_if_all_masked_;
+};
+
+// How many neighbours in the batch visibly have the same keys and values, and fit a workgroup.
+int heads_together(const Attention& a, const Target& target) {
+  const int64_t bytes = kThreads * (32 + 4) + kThreads / value_octets(a.value_depth) * 8 +
+                        ceil_div(a.depth, 8).hint() * 32;
+  for (int heads = kMaxHeads; heads > 1; --heads) {
+    if (!a.batch.surely_multiple_of(heads) || heads * bytes > target.max_workgroup_bytes) continue;
+    const Index i = coordinates({a.batch / heads, a.keys, a.depth, a.value_depth});
+    const auto reads = [&](int head) {
+      const Expr g = i[0] * heads + head;
+      const KeyRange range = a.visible ? a.visible(g, 0) : KeyRange{0, 0};
+      return std::vector{a.key(g, i[1], i[2]), a.value(g, i[1], i[3]), range.first, range.end};
+    };
+    bool shared = true;
+    for (int head = 1; head < heads; ++head)
+      shared &= std::ranges::equal(reads(0), reads(head), &Expr::same_as);
+    if (shared) return heads;
+  }
+  return 1;
+}
+
+Value merge_splits(DType dtype, Value partial, const Attention& a) {
+  const int64_t splits = partial.dim(1).hint();
+  const Dim statistics = partial.dim(2) - 4;
+  const auto merged = [&](const Index& i) {
+    const auto at = [&](int64_t split, const Expr& column) {
+      return partial.at({i[0], split, column});
+    };
+    Expr peak = at(0, statistics);
+    for (int64_t split = 1; split < splits; ++split) peak = max(peak, at(split, statistics));
+    Expr sum = 0.0F;
+    Expr total = a.sink ? exp(a.sink(i[0]) - peak) : Expr(0.0F);
+    for (int64_t split = 0; split < splits; ++split) {
+      const Expr fade = exp(at(split, statistics) - peak);
+      sum = sum + at(split, i[2]) * fade;
+      total = total + at(split, statistics + 1) * fade;
+    }
+    return a.zero_if_all_masked ? select(equal(total, 0.0F) | is_nan(total), 0.0F, sum / total)
+                                : sum / total;
+  };
+  return partial.graph().map(dtype, {a.batch, 1, a.value_depth}, merged, Placement::Stored);
+}
+
+}  // namespace
+
+Value attend_one_query(Graph& graph, DType dtype, const Attention& a) {
+  const Target& target = graph.target();
+  const int sharing = heads_together(a, target);
+  const bool busy = a.batch / sharing >= 2 * target.compute_units;
+  if (busy || a.keys <= kMaxUnsplitKeys) {
+    // A workgroup for each head is the only parallelism that a short, lone sequence offers.
+    const int heads = busy ? sharing : 1;
+    return graph.kernel(std::make_shared<DecodeAttention>(heads, 1, a.zero_if_all_masked), dtype,
+                        {a.batch, 1, a.value_depth}, operands_of(a, 1));
+  }
+  const int splits = a.keys <= 8 * kThreads ? 8 : 32;
+  const Value partial =
+      graph.kernel(std::make_shared<DecodeAttention>(sharing, splits, false), DType::F32,
+                   {a.batch, splits, 8 * value_octets(a.value_depth) + 4}, operands_of(a, 1));
+  return merge_splits(dtype, partial, a);
+}
+
+}  // namespace fuselage

@@ -1,0 +1,193 @@
+#include "kernels/quantized/quantized.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "base/error.h"
+#include "graph/views.h"
+#include "kernels/matmul/matmul.h"
+#include "kernels/writer.h"
+
+namespace fuselage {
+namespace {
+
+constexpr int kMaxRows = 8;    // beyond this, tiles repay their padding
+constexpr int kMaxChunk = 32;  // codes that a thread takes from a column in one step
+
+enum Operands : uint8_t { kInput, kWords, kScale, kZero, kGain, kFactor };
+
+// An input of the form x * factor(sum of x^2) * gain, as an RMS normalisation gives.
+struct Normalized {
+  Operand x;
+  Expr gain;    // over the same coordinates
+  Expr factor;  // of Arg 0
+};
+
+std::optional<Normalized> as_normalized(Value input) {
+  const Index at = coordinates(input.shape());
+  Expr body = input.at(at);
+  if (body->op == Op::Load && body->node->kind == Node::Kind::Map) body = inline_load(body);
+  if (body->op != Op::Mul) return {};
+  for (const int side : {0, 1}) {
+    const Expr& load = body->args[side];
+    if (load->op != Op::Load || !load->node->primitive) continue;
+    const Node& norm = *load->node;
+    if (norm.primitive->describe() != "rms_norm" || norm.shape != input.shape() ||
+        !load.same_as(Value(&norm).at(at))) {
+      continue;
+    }
+    return Normalized{norm.operands.front(), body->args[1 - side],
+                      substitute(norm.operands.back().body, {}, {1.0F, Expr::arg(0, Type::F32)})};
+  }
+  return {};
+}
+
+// Reads each weight once for up to four rows. A workgroup sees whole rows of the input, so it can
+// also normalise them, which saves a dispatch.
+class QuantizedVectorProduct : public Primitive {
+ public:
+  QuantizedVectorProduct(int bits, int64_t block_size) : bits_(bits), block_size_(block_size) {}
+
+  std::string describe() const override {
+    return fmt::format("matvec {} bits, blocks of {}", bits_, block_size_);
+  }
+
+  void generate(KernelWriter& kernel) const override {
+    const Dim rows = kernel.node().shape[0];
+    const Dim columns = kernel.node().shape[1];
+    const Dim depth = kernel.operand(kInput).extents[1];
+    const bool normalizes = kernel.node().operands.size() > kGain;
+    const int chunk = static_cast<int>(std::min<int64_t>(block_size_, kMaxChunk));
+    const int words = chunk * bits_ / 32;
+    const int64_t chunks = ceil_div(depth, chunk).pin();
+    const int subgroup = std::max(kernel.target().subgroup_size, 1);
+    const int64_t lanes = std::clamp<int64_t>(
+        static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(chunks))), std::max(subgroup, 4),
+        subgroup > 1 ? std::min(kernel.target().max_workgroup_threads, 256) : 32);
+    const int64_t threads = std::max<int64_t>(lanes, 128);
+    const int team_rows = rows.is(1) ? 1 : 4;
+    // More columns share each read of the input, as long as enough threads remain.
+    const int quads = rows.is(1) && columns * lanes >= kernel.target().compute_units * 4096 ? 2 : 1;
+    const Dim row_teams = ceil_div(rows, team_rows);
+    const Dim column_groups = ceil_div(columns, threads / lanes * quads * 4);
+    const Dim padded_rows = row_teams * team_rows;
+    const Dim padded_columns = column_groups * (threads / lanes * quads * 4);
+
+    const auto write_row_loader = [&](const char* name, int operand) {
+      kernel.function(name, {{padded_rows, chunks}}, Type::F32, chunk, [&](const Index& p, int lane) {
+        const Expr k = p[1] * chunk + lane;
+        return kernel.read(operand, {min(p[0], rows - 1), k}, k < depth);
+      });
+    };
+    write_row_loader("load_input", kInput);
+    const Signature weight{{padded_columns, chunks}};
+    // At least a vec4, so that the template can index every case alike.
+    kernel.function("load_words", weight, Type::U32, 8, [&](const Index& p, int lane) {
+      return lane < words ? kernel.read(kWords, {min(p[0], columns - 1), p[1] * words + lane})
+                          : zero(Type::U32);
+    });
+    for (const auto& [name, operand] : {std::pair("load_scale", kScale), {"load_zero", kZero}}) {
+      kernel.function(name, weight, Type::F32, 1, [&](const Index& p, int) {
+        return kernel.read(operand, {min(p[0], columns - 1), p[1] / (block_size_ / chunk)});
+      });
+    }
+    if (normalizes) {
+      write_row_loader("load_gain", kGain);
+      const Signature squares{{}, Type::F32, 1};
+      kernel.function("norm_factor", squares, Type::F32, 1, [&](const Index&, int) {
+        return kernel.read(kFactor, {}, true, {squares.value(0)});
+      });
+    }
+    const Signature result{{padded_rows, padded_columns / 4}, Type::F32, 4};
+    kernel.store("store", result, 4, [&](const Index& p, int lane) {
+      const Expr column = p[1] * 4 + lane;
+      return Element{p[0] * columns + column, result.value(lane),
+                     (p[0] < rows) & (column < columns)};
+    });
+
+    kernel.set("BITS", bits_);
+    kernel.set("CHUNKS", chunks);
+    kernel.set("CHUNK_QUADS", chunk / 4);
+    kernel.set("THREADS", threads);
+    kernel.set("LANES", lanes);
+    kernel.set("SUBGROUP", subgroup);
+    kernel.set("SUBGROUPS", static_cast<int>(subgroup > 1));
+    kernel.set("ROWS", team_rows);
+    kernel.set("QUADS", quads);
+    kernel.set("ROW_TEAMS", row_teams);
+    kernel.set("NORMALIZES", static_cast<int>(normalizes));
+    kernel.launch("quantized/matvec.wgsl", row_teams * column_groups);
+  }
+
+ private:
+  int bits_;
+  int64_t block_size_;
+};
+
+Value multiply_few_rows(Value x, const QuantizedMatrix& w) {
+  const Dim columns = w.words.dim(0);
+  const auto by_block = [&](const BlockElement& element) {
+    return Operand({columns, ceil_div(x.dim(1), w.block_size)},
+                   [&](const Index& i) { return element(i[0], i[1]); });
+  };
+  const int64_t rereads = 2 + columns.hint() / 8;
+  const std::optional<Normalized> norm = as_normalized(x);
+  std::vector<Operand> operands = {
+      Operand(x.shape(), [&](const Index& i) { return norm ? norm->x.at(i) : x.at(i); }, rereads),
+      Operand(w.words.shape(), [&](const Index& i) { return w.words.at(i); }), by_block(w.scale),
+      by_block(w.zero)};
+  if (norm) {
+    operands.emplace_back(x.shape(), [&](const Index&) { return norm->gain; }, rereads);
+    operands.emplace_back(Shape(), [&](const Index&) { return norm->factor; });
+  }
+  return x.graph().kernel(std::make_shared<QuantizedVectorProduct>(w.bits, w.block_size), x.dtype(),
+                          {x.dim(0), columns}, std::move(operands));
+}
+
+// A small code as a float. Setting it into a mantissa is several times faster than converting.
+Expr code_as_float(const Expr& code) {
+  return bitcast(Type::F32, code | 0x4b000000) - 8388608.0F;
+}
+
+}  // namespace
+
+Value as_words(Value bytes) {
+  Graph& graph = bytes.graph();
+  const Shape shape = {bytes.size() / 4};
+  if (bytes->kind == Node::Kind::Constant)
+    return graph.constant(Hash(bytes->hash).add("words"), DType::U32, shape, bytes->reader);
+  const auto word = [&](const Index& i) {
+    Expr result = zero(Type::U32);
+    for (int byte = 0; byte < 4; ++byte)
+      result = result | cast(Type::U32, bytes.at_flat(i[0] * 4 + byte)) << (8 * byte);
+    return result;
+  };
+  return graph.map(DType::U32, shape, word, Placement::Stored);
+}
+
+Expr code_in(const Expr& word, const Expr& position, int bits) {
+  return (word >> position % (32 / bits) * bits) & ((1 << bits) - 1);
+}
+
+Value multiply_quantized(Value x, const QuantizedMatrix& w) {
+  Graph& graph = x.graph();
+  const Shape shape = {x.dim(0), w.words.dim(0)};
+  if (x.empty() || w.words.empty()) return fill(graph, x.dtype(), shape, 0);
+  if (w.whole_zeros && !w.block_of && x.dim(0) <= kMaxRows) return multiply_few_rows(x, w);
+  const auto weight = [&](const Expr&, const Expr& k, const Expr& n) {
+    const Expr block =
+        w.block_of ? checked_index(graph, w.block_of.at({k}), ceil_div(x.dim(1), w.block_size))
+                   : k / w.block_size;
+    const Expr code = code_in(w.words.at({n, k / (32 / w.bits)}), k, w.bits);
+    // A compiler may merge the two subtractions, which would round a fractional zero.
+    const Expr real = w.whole_zeros ? code_as_float(code) : cast(Type::F32, code);
+    return (real - w.zero(n, block)) * w.scale(n, block);
+  };
+  return reshape(
+      multiply(
+          graph, x.dtype(), {1, shape[0], shape[1], x.dim(1)},
+          [&](const Expr&, const Expr& m, const Expr& k) { return x.at({m, k}); }, weight),
+      shape);
+}
+
+}  // namespace fuselage

@@ -1,0 +1,192 @@
+// Attention over a cache that grows by concatenation: ONNX's operator and Microsoft's two.
+#include "onnx/ops/heads.h"
+
+namespace fuselage::onnx {
+namespace {
+
+Value after_past(Lowering& c, size_t past, Value x) {
+  return c.has_input(past) ? concat({c.input(past), x}, 2) : x;
+}
+
+auto causal(const Dim& past) {
+  return [past](const Expr&, const Expr& query) { return KeyRange{0, query + past + 1}; };
+}
+
+// Keys beyond the mask's last axis are hidden.
+ScoreStep padded_mask(Value mask, Shape shape) {
+  require(mask.rank() > 0 && mask.dim(-1) <= shape[3], "the mask is longer than the keys");
+  shape[3] = mask.dim(-1);
+  require_broadcast(mask, shape, "the mask");
+  return [mask](const Expr& score, const Index& i) {
+    const Expr inside = i[3] < mask.dim(-1);
+    const Expr element = mask.broadcast_at(i, inside);
+    return mask.dtype() == DType::Bool ? select(element, score, -kInfinity)
+                                       : select(inside, score + cast(Type::F32, element), -kInfinity);
+  };
+}
+
+void attention(Lowering& c) {
+  const bool joined = c.input(0).rank() == 3;
+  const auto heads_of = [&](size_t input, const char* count, const char* what) {
+    return joined ? split_heads(c.input(input), c.node.integer(count), what) : c.input(input);
+  };
+  require(c.has_input(4) == c.has_input(5), "past_key and past_value must be given together");
+  HeadAttention a{heads_of(0, "q_num_heads", "the query"),
+                  after_past(c, 4, heads_of(1, "kv_num_heads", "the key")),
+                  after_past(c, 5, heads_of(2, "kv_num_heads", "the value")),
+                  c.node.real("scale", 0.0F)};
+  a.zero_if_all_masked = true;
+  a.add_softcap(c.node.real("softcap", 0.0F));
+  if (c.has_input(3)) a.steps.push_back(padded_mask(c.input(3), a.score_shape()));
+  const bool is_causal = c.node.integer("is_causal", 0) != 0;
+  const Dim past = c.has_input(4) ? c.input(4).dim(2) : 0;
+  if (c.has_input(6)) {
+    require_shape(c.input(6), {a.query.dim(0)}, "nonpad_kv_seqlen");
+    a.visible = [&](const Expr& batch, const Expr& query) {
+      const Expr length = cast(Type::Index, c.input(6).at({batch}));
+      return KeyRange{0, is_causal ? min(length, query + past + 1) : length};
+    };
+  } else if (is_causal) {
+    a.visible = causal(past);
+  }
+  c.set(0, joined ? join_heads(a.result()) : a.result());
+  c.set(1, a.key);
+  c.set(2, a.value);
+  if (!c.node.has_output(3)) return;
+  const int64_t mode = c.node.integer("qk_matmul_output_mode", 0);
+  require(mode >= 0 && mode <= 3, "qk_matmul_output_mode is {}", mode);
+  c.set(3, mode == 3 ? a.weights() : a.scores(mode == 2 ? a.steps.size() : mode, mode == 2));
+}
+
+// Microsoft's masks: lengths, ends and starts, or a flag for each key.
+ScoreStep key_mask(Value mask, const Shape& scores, float filter) {
+  const Dim batch = scores[0];
+  const Dim past = scores[3] - scores[2];
+  if (mask.rank() == 1) {
+    require(mask.dim(0) == batch || mask.dim(0) == 2 * batch || mask.dim(0) == 3 * batch + 2,
+            "a mask of {} lengths does not suit a batch of {}", mask.dim(0).hint(), batch.hint());
+  } else if (mask.rank() == 4) {
+    require(mask.dim(0) == batch && mask.dim(1) == 1 && past >= 0 &&
+                min(mask.dim(2), mask.dim(3)) >= scores[3],
+            "a mask of shape {} does not cover the keys", text_of(mask.shape()));
+  } else {
+    require_broadcast(
+        mask, mask.rank() == 2 ? Shape{batch, scores[3]} : Shape{batch, scores[2], scores[3]},
+        "the mask");
+  }
+  return [=](const Expr& score, const Index& i) {
+    Expr kept;
+    if (mask.rank() == 1) {
+      kept = i[3] < mask.at({i[0]});
+      if (mask.dim(0) == 2 * batch) kept = kept & (i[3] >= mask.at({i[0] + batch}));
+    } else if (mask.rank() == 4) {
+      kept = mask.at({i[0], 0, i[2] + past, i[3]}) > 0;
+    } else {
+      kept = mask.broadcast_at(mask.rank() == 2 ? Index{i[0], i[3]} : Index{i[0], i[2], i[3]}) > 0;
+    }
+    return select(kept, score, score + filter);
+  };
+}
+
+void apply_options(Lowering& c, HeadAttention& a, size_t mask, const Dim& past) {
+  a.scale = c.node.real("scale", 0.0F);
+  if (c.has_input(5)) a.add_bias(c.input(5));
+  if (c.has_input(mask)) {
+    a.steps.push_back(
+        key_mask(c.input(mask), a.score_shape(), c.node.real("mask_filter_value", -10000.0F)));
+  }
+  if (c.node.integer("unidirectional", 0) != 0 && a.query.dim(2) > 1) a.visible = causal(past);
+}
+
+void projected_attention(Lowering& c) {
+  const Value weights = c.input(1);
+  require(c.input(0).rank() == 3 && weights.rank() == 2,
+          "the input must have rank 3 and the weights rank 2");
+  const int64_t width = weights.dim(1).pin();
+  const std::vector<int64_t> sizes =
+      c.node.integers("qkv_hidden_sizes", {width / 3, width / 3, width / 3});
+  require(sizes.size() == 3 && sizes[0] + sizes[1] + sizes[2] == width,
+          "the sizes of Q, K and V do not add up to the weights' {} columns", width);
+  Value all = matmul(c.input(0), weights, weights.dtype());
+  if (c.has_input(2)) {
+    require_shape(c.input(2), {width}, "the bias");
+    all = elementwise(all.dtype(), {all, c.input(2)}, [](const auto& x) { return x[0] + x[1]; });
+  }
+  const auto heads_at = [&](int64_t start, int64_t count) {
+    return split_heads(slice(all, 2, start, count), c.node.integer("num_heads"), "a projection");
+  };
+  HeadAttention a{heads_at(0, sizes[0]), heads_at(sizes[0], sizes[1]),
+                  heads_at(sizes[0] + sizes[1], sizes[2])};
+  if (c.has_input(4)) {
+    const Value past = c.input(4);
+    require(past.rank() == 5 && past.dim(0) == 2, "the past has shape {}", text_of(past.shape()));
+    const auto half = [&](int at) { return reshape(slice(past, 0, at, 1), part(past.shape(), 1)); };
+    a.key = concat({half(0), a.key}, 2);
+    a.value = concat({half(1), a.value}, 2);
+  }
+  apply_options(c, a, 3, a.key.dim(2) - a.query.dim(2));
+  c.set(0, join_heads(a.result()));
+  if (!c.node.has_output(1)) return;
+  const auto stacked = [](Value x) { return reshape(x, join({1}, x.shape())); };
+  c.set(1, concat({stacked(a.key), stacked(a.value)}, 0));
+}
+
+// Part `index` of [batch, sequence, heads, parts, depth].
+Value unpack_heads(Value packed, int index, int parts) {
+  require(packed.rank() == 5 && packed.dim(3) == parts, "a packed input has shape {}",
+          text_of(packed.shape()));
+  const Shape shape = join(part(packed.shape(), 0, 3), {packed.dim(4)});
+  return transpose(reshape(slice(packed, 3, index, 1), shape), {0, 2, 1, 3});
+}
+
+void multi_head_attention(Lowering& c) {
+  const int64_t heads = c.node.integer("num_heads");
+  const auto heads_of = [&](int index, const char* what) {
+    if (c.input(0).rank() == 5) return unpack_heads(c.input(0), index, 3);
+    if (index > 0 && c.input(1).rank() == 5) return unpack_heads(c.input(1), index - 1, 2);
+    if (index > 0 && c.input(index).rank() == 4) return c.input(index);
+    return split_heads(c.input(index), heads, what);
+  };
+  HeadAttention a{heads_of(0, "the query"), heads_of(1, "the key"), heads_of(2, "the value")};
+  if (c.has_input(3)) {
+    const Dim width = heads * a.query.dim(3);
+    require_shape(c.input(3), {2 * width + heads * a.value.dim(3)}, "the bias");
+    const auto add_bias = [&](Value& x, const Dim& start) {
+      const Value bias = reshape(slice(c.input(3), 0, start, heads * x.dim(3)), {heads, 1, x.dim(3)});
+      x = elementwise(x.dtype(), {x, bias}, [](const auto& v) { return v[0] + v[1]; });
+    };
+    add_bias(a.query, 0);
+    // Keys that come split into heads are a cache, and have had their bias.
+    if (!c.has_input(1) || c.input(1).rank() != 4) {
+      add_bias(a.key, width);
+      add_bias(a.value, 2 * width);
+    }
+  }
+  require(c.has_input(6) == c.has_input(7), "past_key and past_value must be given together");
+  a.key = after_past(c, 6, a.key);
+  a.value = after_past(c, 7, a.value);
+  apply_options(c, a, 4, c.has_input(6) ? c.input(6).dim(2) : 0);
+  c.set(0, join_heads(a.result()));
+  c.set(1, a.key);
+  c.set(2, a.value);
+  if (c.node.has_output(3)) c.set(3, a.scores(a.steps.size(), true));
+}
+
+}  // namespace
+
+void add_attention(OperatorTable& t) {
+  t.add("Attention", attention);
+  t.add("Attention", projected_attention, kMicrosoft).decline = [](const Node& node) -> Reason {
+    if (node.integer("do_rotary", 0) != 0) return "do_rotary is not implemented";
+    if (node.integer("past_present_share_buffer", 0) != 0)
+      return "past_present_share_buffer is not implemented";
+    return {};
+  };
+  t.add("MultiHeadAttention", multi_head_attention, kMicrosoft).decline = [](const Node& node) {
+    return node.has_input(8) || node.has_input(9)
+               ? Reason("past_sequence_length and cache_indirection are not implemented")
+               : Reason();
+  };
+}
+
+}  // namespace fuselage::onnx

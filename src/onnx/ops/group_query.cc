@@ -1,0 +1,175 @@
+// GroupQueryAttention: attention over a cache that is updated in place.
+#include "kernels/rows/rows.h"
+#include "kernels/scatter/scatter.h"
+#include "onnx/ops/heads.h"
+
+namespace fuselage::onnx {
+namespace {
+
+enum Input : uint8_t {
+  kQuery,
+  kKey,
+  kValue,
+  kPastKey,
+  kPastValue,
+  kLastPositions,
+  kTotalLength,
+  kCosines,
+  kSines,
+  kPositions,
+  kBias,
+  kSink,
+  kKeyScale,
+  kValueScale,
+  kQueryGain,
+  kKeyGain,
+};
+
+// Where each sequence of the batch stands. Only the longest length is known on the host.
+class Lengths {
+ public:
+  Lengths(Lowering& c, const Dim& batch, const Dim& added)
+      : last_(c.input(kLastPositions)), added_(added), origin_(c.graph.origin()) {
+    require(c.input(kTotalLength).size() == 1, "total_sequence_length must be a scalar");
+    require(last_.size() == batch, "seqlens_k must have one element for each sequence");
+    longest_ = c.integers(kTotalLength)[0];
+    require(longest_ >= added, "total_sequence_length is {}, less than the {} new tokens",
+            longest_.hint(), added.hint());
+    first_prompt_ = longest_ == added;
+  }
+
+  const Dim& longest() const { return longest_; }
+  bool first_prompt() const { return first_prompt_; }
+  Expr total(const Expr& batch) const { return clamp(last(batch), 0, longest_ - 1) + 1; }
+  // A first prompt is padded on the right, so it starts at 0 whatever its length.
+  Expr past(const Expr& batch) const { return first_prompt_ ? 0 : max(total(batch) - added_, 0); }
+  Expr checked_past(const Expr& batch) const {
+    const Dim least = first_prompt_ ? 0 : added_ - 1;
+    return check(past(batch), (last(batch) >= least) & (last(batch) < longest_), origin_);
+  }
+
+ private:
+  Expr last(const Expr& batch) const { return cast(Type::Index, last_.at_flat(batch)); }
+
+  Value last_;
+  Dim added_;
+  Dim longest_;
+  bool first_prompt_;
+  int origin_;
+};
+
+HeadAttention new_tokens(Lowering& c) {
+  const int64_t heads = c.node.integer("num_heads");
+  const int64_t key_heads = c.node.integer("kv_num_heads");
+  require(heads > 0 && key_heads > 0, "the numbers of heads must be positive");
+  if (c.has_input(kKey)) {
+    return {split_heads(c.input(kQuery), heads, "the query"),
+            split_heads(c.input(kKey), key_heads, "the key"),
+            split_heads(c.input(kValue), key_heads, "the value")};
+  }
+  const Value all = split_heads(c.input(kQuery), heads + 2 * key_heads, "the packed QKV");
+  return {slice(all, 1, 0, heads), slice(all, 1, heads, key_heads),
+          slice(all, 1, heads + key_heads, key_heads)};
+}
+
+Value normalize_heads(Lowering& c, Value x, Value gain) {
+  require_shape(gain, {x.dim(3)}, "a norm's weight");
+  const Value normal = rms_norm(x, -1, c.node.real("qk_norm_epsilon", 1e-6F));
+  return elementwise(x.dtype(), {normal, gain}, [](const auto& v) { return v[0] * v[1]; });
+}
+
+Value rotate_tokens(Lowering& c, Value x, const Lengths& lengths) {
+  // Models with one table for short contexts and one for long ones keep them end to end.
+  const int64_t second_table = c.options.rotary_cache_offset;
+  const int64_t offset = second_table > 0 && lengths.longest() > second_table ? second_table : 0;
+  if (c.has_input(kPositions) && !lengths.first_prompt())
+    require_shape(c.input(kPositions), {x.dim(0), x.dim(2)}, "position_ids");
+  const auto position = [&](const Expr& batch, const Expr& token) {
+    if (!c.has_input(kPositions)) return lengths.past(batch) + token + offset;
+    const Value given = c.input(kPositions);
+    return (lengths.first_prompt() ? given.at_flat(0) + token : given.at({batch, token})) + offset;
+  };
+  return rotate_by_position(x, 2 * c.input(kCosines).dim(-1),
+                            c.node.integer("rotary_interleaved", 0) != 0, c.input(kCosines),
+                            c.input(kSines), position);
+}
+
+// A past with room for the new tokens keeps its size, and so can share the present's buffer.
+Value append(Lowering& c, size_t past_input, Value tokens, const Lengths& lengths) {
+  Shape shape = tokens.shape();
+  shape[2] = c.has_input(past_input) ? c.input(past_input).dim(2) : 0;
+  Value base = c.has_input(past_input) ? c.input(past_input) : fill(c.graph, tokens.dtype(), shape, 0);
+  require_shape(base, shape, "the past");
+  require(shape[2] + tokens.dim(2) >= lengths.longest(),
+          "total_sequence_length is {}, but the past and the new tokens hold only {}",
+          lengths.longest().hint(), (shape[2] + tokens.dim(2)).hint());
+  if (shape[2] < lengths.longest()) {
+    const Value past = base;
+    shape[2] = lengths.longest();
+    base = c.graph.map(past.dtype(), shape,
+                       [&](const Index& i) { return past.at(i, i[2] < past.dim(2)); });
+  }
+  return scatter(base, tokens.shape(), [&](const Index& i) {
+    return Update{{i[0], i[1], lengths.checked_past(i[0]) + i[2], i[3]}, tokens.at(i)};
+  });
+}
+
+void group_query_attention(Lowering& c) {
+  HeadAttention a = new_tokens(c);
+  const Dim added = a.query.dim(2);
+  require_shape(a.key, {a.query.dim(0), a.key.dim(1), a.key.dim(2), a.query.dim(3)}, "the key");
+  require_shape(a.value, a.key.shape(), "the value");
+  // A layer that shares another's cache brings no keys of its own.
+  const bool borrows = a.key.dim(2) == 0 && added > 0;
+  require(borrows || a.key.dim(2) == added, "the query and the key differ in length");
+  const Lengths lengths(c, a.query.dim(0), added);
+  if (c.has_input(kQueryGain) || c.has_input(kKeyGain)) {
+    a.query = normalize_heads(c, a.query, c.input(kQueryGain));
+    a.key = normalize_heads(c, a.key, c.input(kKeyGain));
+  }
+  if (c.node.integer("do_rotary", 0) != 0) {
+    a.query = rotate_tokens(c, a.query, lengths);
+    if (!borrows) a.key = rotate_tokens(c, a.key, lengths);
+  }
+  c.set(1, append(c, kPastKey, a.key, lengths));
+  c.set(2, append(c, kPastValue, a.value, lengths));
+  a.key = slice(c.outputs[1], 2, 0, lengths.longest());
+  a.value = slice(c.outputs[2], 2, 0, lengths.longest());
+
+  a.scale = c.node.real("scale", 0.0F);
+  a.zero_if_all_masked = true;
+  a.add_softcap(c.node.real("softcap", 0.0F));
+  if (c.has_input(kBias)) a.add_bias(slice(c.input(kBias), -1, 0, lengths.longest()));
+  const bool causal = c.node.integer("causal", 1) != 0;
+  const int64_t window = c.node.integer("local_window_size", -1);
+  a.visible = [&](const Expr& batch, const Expr& query) {
+    if (!causal) return KeyRange{0, lengths.total(batch)};
+    const Expr end = lengths.past(batch) + query + 1;
+    return KeyRange{window >= 0 ? end - std::min(window, kMaxElements) : 0,
+                    min(end, lengths.total(batch))};
+  };
+  if (c.has_input(kSink)) {
+    require_shape(c.input(kSink), {a.query.dim(1)}, "head_sink");
+    a.sink = [&](const Expr& head) { return c.input(kSink).at({head}); };
+  } else if (c.node.integer("smooth_softmax", 0) == 1) {
+    a.sink = [](const Expr&) { return Expr(0.0F); };
+  }
+  c.set(0, join_heads(a.result()));
+  if (c.node.has_output(3))
+    c.set(3, c.node.integer("qk_output", 0) == 2 ? a.weights() : a.scores(a.steps.size(), false));
+}
+
+Reason decline_group_query(const Node& node) {
+  if (node.text("k_quant_type", "NONE") != "NONE" || node.text("v_quant_type", "NONE") != "NONE")
+    return "a quantised cache is not implemented";
+  if (node.integer("sliding_window_cache", 0) != 0) return "sliding_window_cache is not implemented";
+  return {};
+}
+
+}  // namespace
+
+void add_group_query(OperatorTable& t) {
+  t.add("GroupQueryAttention", group_query_attention, kMicrosoft).decline = decline_group_query;
+}
+
+}  // namespace fuselage::onnx

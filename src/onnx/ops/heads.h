@@ -1,0 +1,45 @@
+// What the attention operators share. Tensors are [batch, heads, sequence, depth].
+#pragma once
+
+#include "kernels/attention/attention.h"
+#include "onnx/lowering.h"
+
+namespace fuselage::onnx {
+
+// From and to [batch, sequence, heads * depth].
+Value split_heads(Value x, int64_t heads, std::string_view what);
+Value join_heads(Value x);
+
+// Turns the first `width` elements of each head in pairs. `angle` gives the cosine and the sine at
+// [batch, head, sequence, pair].
+using Angle = std::function<std::pair<Expr, Expr>(const Index&)>;
+Value rotate(Value x, const Dim& width, bool interleaved, const Angle& angle);
+// The same, with the angles in a row of each table for every `position(batch, sequence)`.
+Value rotate_by_position(Value x, const Dim& width, bool interleaved, Value cosines, Value sines,
+                         const std::function<Expr(const Expr&, const Expr&)>& position);
+
+// Changes a score at [batch, head, query, key].
+using ScoreStep = std::function<Expr(const Expr& score, const Index& at)>;
+
+// Keys and values may have fewer heads than the queries.
+struct HeadAttention {
+  Value query;
+  Value key;
+  Value value;
+  float scale = 0;  // 0 stands for 1 / sqrt(depth)
+  std::vector<ScoreStep> steps;
+  std::function<KeyRange(const Expr& batch, const Expr& query)> visible;
+  std::function<Expr(const Expr& head)> sink;
+  bool zero_if_all_masked = false;
+
+  Shape score_shape() const;
+  void add_bias(Value bias);
+  void add_softcap(float cap);
+  Value result() const;
+  // For the operators' optional outputs: scaled products after the first `step_count` steps, and
+  // what the softmax makes of them all.
+  Value scores(size_t step_count, bool hide_invisible) const;
+  Value weights() const;
+};
+
+}  // namespace fuselage::onnx
