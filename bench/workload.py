@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from bench.artifacts import Artifact
 
 MODEL_FILE = "model.onnx"
+CAPTURE_FILE = "capture.onnx"  # A language model in the form that graph capture needs.
+REFERENCE_FILE = "reference.onnx"  # The same in f32.
 TORCH_FILE = "module.pt"
 INPUTS_FILE = "inputs.npz"
 EXPECTED_FILE = "expected.npz"

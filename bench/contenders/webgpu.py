@@ -7,9 +7,9 @@ from typing import ClassVar
 
 import onnxruntime as ort
 
-from bench.contenders import Loaded, Run
+from bench.contenders import Loaded, Run, decoding
 from bench.tensors import Tensors
-from bench.workload import MODEL_FILE
+from bench.workload import CAPTURE_FILE, MODEL_FILE
 
 EP_NAME = "WebGpuExecutionProvider"
 FATAL_ONLY = 4
@@ -38,12 +38,16 @@ def create_session(
 
 
 def _plain_run(session: ort.InferenceSession, inputs: Tensors) -> Run:
+    if decoding.is_decoding(inputs):
+        return decoding.growing_run(session, inputs)
     names = [output.name for output in session.get_outputs()]
     return lambda: dict(zip(names, session.run(names, inputs), strict=True))
 
 
 def _captured_run(session: ort.InferenceSession, inputs: Tensors) -> Run:
     """Graph capture needs fixed device tensors, so each run uploads and reads back by hand."""
+    if decoding.is_decoding(inputs):
+        return decoding.captured_run(session, inputs)
     binding = session.io_binding()
     uploads = []
     for name, value in inputs.items():
@@ -106,8 +110,9 @@ class PeerBest(Peer):
     def load(self, model_folder: Path, inputs: Tensors) -> Loaded:
         model = model_folder / MODEL_FILE
         tuned = {"validationMode": "disabled", "enableInt64": "1"}
+        capturable = model_folder / CAPTURE_FILE if decoding.is_decoding(inputs) else model
         try:
-            session = create_session(model, tuned | CAPTURE, allow_cpu_nodes=True)
+            session = create_session(capturable, tuned | CAPTURE, allow_cpu_nodes=True)
         except Exception as error:
             if "graph capture" not in str(error).lower():
                 raise

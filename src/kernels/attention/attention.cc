@@ -86,7 +86,8 @@ class FusedAttention : public Primitive {
     kernel.function("score", scores, Type::F32, 4, [&](const Index& p, int lane) {
       const Expr key = p[2] * 4 + lane;
       const Index at = {p[0], min(p[1], shape[1] - 1), key};
-      return select(key < keys, kernel.read(kScore, at, key < keys, {scores.value(lane)}), -kInfinity);
+      return select(key < keys, kernel.read(kScore, at, key < keys, {scores.value(lane)}),
+                    -kInfinity);
     });
     const auto key_block = [&](const Index& p, int lane) {
       const Expr last_query = min((p[1] + 1) * blocks_.queries, shape[1]) - 1;
@@ -190,12 +191,17 @@ std::vector<Operand> operands_of(const Attention& a, int64_t key_rereads) {
     return exact ? a.score(product, i) : visible_score(a, product, i);
   };
   return {
-      Operand({a.batch, a.queries, a.depth}, [&](const Index& i) { return a.query(i[0], i[1], i[2]); }),
-      Operand({a.batch, a.keys, a.depth}, [&](const Index& i) { return a.key(i[0], i[1], i[2]); }, key_rereads),
+      Operand({a.batch, a.queries, a.depth},
+              [&](const Index& i) { return a.query(i[0], i[1], i[2]); }),
+      Operand(
+          {a.batch, a.keys, a.depth}, [&](const Index& i) { return a.key(i[0], i[1], i[2]); },
+          key_rereads),
       Operand({a.batch, a.keys, a.value_depth}, value, key_rereads),
       Operand({a.batch, a.queries, a.keys}, score),
-      Operand({a.batch, a.queries}, [&](const Index& i) { return visible_keys(a, i[0], i[1]).first; }),
-      Operand({a.batch, a.queries}, [&](const Index& i) { return visible_keys(a, i[0], i[1]).end; }),
+      Operand({a.batch, a.queries},
+              [&](const Index& i) { return visible_keys(a, i[0], i[1]).first; }),
+      Operand({a.batch, a.queries},
+              [&](const Index& i) { return visible_keys(a, i[0], i[1]).end; }),
       Operand({a.batch}, [&](const Index& i) { return a.sink ? a.sink(i[0]) : Expr(-kInfinity); })};
 }
 

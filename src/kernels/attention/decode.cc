@@ -40,12 +40,11 @@ class DecodeAttention : public Primitive {
     const int outputs = value_octets(kernel.operand(kValue).extents[2]);
     const auto write_loader = [&](const char* name, int operand, int heads, int count) {
       const Shape& extents = kernel.operand(operand).extents;
-      kernel.function(name, {{batch / heads, extents[1], count}}, Type::F32, 8,
-                      [&](const Index& p, int lane) {
-                        const Expr column = p[2] * 8 + lane;
-                        return kernel.read(operand, {p[0] * heads, p[1], column},
-                                           column < extents[2]);
-                      });
+      kernel.function(
+          name, {{batch / heads, extents[1], count}}, Type::F32, 8, [&](const Index& p, int lane) {
+            const Expr column = p[2] * 8 + lane;
+            return kernel.read(operand, {p[0] * heads, p[1], column}, column < extents[2]);
+          });
     };
     write_loader("load_query", kQuery, 1, octets);
     write_loader("load_key", kKey, heads_, octets);

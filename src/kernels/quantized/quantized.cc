@@ -74,10 +74,11 @@ class QuantizedVectorProduct : public Primitive {
     const Dim padded_columns = column_groups * (threads / lanes * quads * 4);
 
     const auto write_row_loader = [&](const char* name, int operand) {
-      kernel.function(name, {{padded_rows, chunks}}, Type::F32, chunk, [&](const Index& p, int lane) {
-        const Expr k = p[1] * chunk + lane;
-        return kernel.read(operand, {min(p[0], rows - 1), k}, k < depth);
-      });
+      kernel.function(name, {{padded_rows, chunks}}, Type::F32, chunk,
+                      [&](const Index& p, int lane) {
+                        const Expr k = p[1] * chunk + lane;
+                        return kernel.read(operand, {min(p[0], rows - 1), k}, k < depth);
+                      });
     };
     write_row_loader("load_input", kInput);
     const Signature weight{{padded_columns, chunks}};
@@ -133,7 +134,8 @@ Value multiply_few_rows(Value x, const QuantizedMatrix& w) {
   const int64_t rereads = 2 + columns.hint() / 8;
   const std::optional<Normalized> norm = as_normalized(x);
   std::vector<Operand> operands = {
-      Operand(x.shape(), [&](const Index& i) { return norm ? norm->x.at(i) : x.at(i); }, rereads),
+      Operand(
+          x.shape(), [&](const Index& i) { return norm ? norm->x.at(i) : x.at(i); }, rereads),
       Operand(w.words.shape(), [&](const Index& i) { return w.words.at(i); }), by_block(w.scale),
       by_block(w.zero)};
   if (norm) {
@@ -145,9 +147,7 @@ Value multiply_few_rows(Value x, const QuantizedMatrix& w) {
 }
 
 // A small code as a float. Setting it into a mantissa is several times faster than converting.
-Expr code_as_float(const Expr& code) {
-  return bitcast(Type::F32, code | 0x4b000000) - 8388608.0F;
-}
+Expr code_as_float(const Expr& code) { return bitcast(Type::F32, code | 0x4b000000) - 8388608.0F; }
 
 }  // namespace
 

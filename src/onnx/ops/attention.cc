@@ -20,8 +20,9 @@ ScoreStep padded_mask(Value mask, Shape shape) {
   return [mask](const Expr& score, const Index& i) {
     const Expr inside = i[3] < mask.dim(-1);
     const Expr element = mask.broadcast_at(i, inside);
-    return mask.dtype() == DType::Bool ? select(element, score, -kInfinity)
-                                       : select(inside, score + cast(Type::F32, element), -kInfinity);
+    return mask.dtype() == DType::Bool
+               ? select(element, score, -kInfinity)
+               : select(inside, score + cast(Type::F32, element), -kInfinity);
   };
 }
 
@@ -152,7 +153,8 @@ void multi_head_attention(Lowering& c) {
     const Dim width = heads * a.query.dim(3);
     require_shape(c.input(3), {2 * width + heads * a.value.dim(3)}, "the bias");
     const auto add_bias = [&](Value& x, const Dim& start) {
-      const Value bias = reshape(slice(c.input(3), 0, start, heads * x.dim(3)), {heads, 1, x.dim(3)});
+      const Value bias =
+          reshape(slice(c.input(3), 0, start, heads * x.dim(3)), {heads, 1, x.dim(3)});
       x = elementwise(x.dtype(), {x, bias}, [](const auto& v) { return v[0] + v[1]; });
     };
     add_bias(a.query, 0);

@@ -8,7 +8,8 @@ namespace fuselage::onnx {
 namespace {
 
 Reason decline_format(int64_t bits, int64_t block_size) {
-  if (bits != 2 && bits != 4 && bits != 8) return fmt::format("it has {} bits, not 2, 4 or 8", bits);
+  if (bits != 2 && bits != 4 && bits != 8)
+    return fmt::format("it has {} bits, not 2, 4 or 8", bits);
   if (block_size < 16 || !std::has_single_bit(static_cast<uint64_t>(block_size)))
     return fmt::format("its block size of {} is not a power of two from 16 up", block_size);
   return {};
@@ -38,7 +39,8 @@ Value matmul_n_bits(Lowering& c) {
   require_size(c.input(2), columns * blocks, "scales");
   const bool packed_zeros = c.has_input(3) && c.input(3).dtype() == DType::U8;
   if (c.has_input(3))
-    require_size(c.input(3), columns * (packed_zeros ? ceil_div(blocks * bits, 8) : blocks), "zero_points");
+    require_size(c.input(3), columns * (packed_zeros ? ceil_div(blocks * bits, 8) : blocks),
+                 "zero_points");
   if (c.has_input(4)) require(c.input(4).size() >= depth, "g_idx is shorter than K");
 
   const auto scale = [&](const Expr& n, const Expr& block) {
@@ -100,7 +102,8 @@ Value gather_block_quantized(Lowering& c) {
     block[block_axis] = at[block_axis] / block_size;
     const Expr zero_point =
         c.has_input(3) ? code_at(c.input(3), blocks, block) : Expr(packed ? 1 << (bits - 1) : 0);
-    return (cast(Type::F32, code_at(data, table, at)) - cast(Type::F32, zero_point)) * scales.at(block);
+    return (cast(Type::F32, code_at(data, table, at)) - cast(Type::F32, zero_point)) *
+           scales.at(block);
   });
 }
 
@@ -108,7 +111,8 @@ Value gather_block_quantized(Lowering& c) {
 
 void add_block_quantized(OperatorTable& t) {
   t.add_value("MatMulNBits", matmul_n_bits, kMicrosoft).decline = [](const Node& node) -> Reason {
-    if (node.integer("weight_prepacked", 0) != 0) return "its weights are packed for another provider";
+    if (node.integer("weight_prepacked", 0) != 0)
+      return "its weights are packed for another provider";
     return decline_format(node.integer("bits", 4), node.integer("block_size"));
   };
   t.add_value("GatherBlockQuantized", gather_block_quantized, kMicrosoft).decline =

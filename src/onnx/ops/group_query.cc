@@ -98,7 +98,8 @@ Value rotate_tokens(Lowering& c, Value x, const Lengths& lengths) {
 Value append(Lowering& c, size_t past_input, Value tokens, const Lengths& lengths) {
   Shape shape = tokens.shape();
   shape[2] = c.has_input(past_input) ? c.input(past_input).dim(2) : 0;
-  Value base = c.has_input(past_input) ? c.input(past_input) : fill(c.graph, tokens.dtype(), shape, 0);
+  Value base =
+      c.has_input(past_input) ? c.input(past_input) : fill(c.graph, tokens.dtype(), shape, 0);
   require_shape(base, shape, "the past");
   require(shape[2] + tokens.dim(2) >= lengths.longest(),
           "total_sequence_length is {}, but the past and the new tokens hold only {}",
@@ -162,7 +163,8 @@ void group_query_attention(Lowering& c) {
 Reason decline_group_query(const Node& node) {
   if (node.text("k_quant_type", "NONE") != "NONE" || node.text("v_quant_type", "NONE") != "NONE")
     return "a quantised cache is not implemented";
-  if (node.integer("sliding_window_cache", 0) != 0) return "sliding_window_cache is not implemented";
+  if (node.integer("sliding_window_cache", 0) != 0)
+    return "sliding_window_cache is not implemented";
   return {};
 }
 

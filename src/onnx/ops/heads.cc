@@ -29,10 +29,13 @@ Attention flat_form(const HeadAttention& h, size_t step_count) {
       result = h.steps[step](result, {i[0] / heads, i[0] % heads, i[1], i[2]});
     return result;
   };
-  Attention a{h.query.dim(0) * heads, h.query.dim(2), h.key.dim(2),     depth, h.value.dim(3).pin(),
-              element(h.query),       element(h.key), element(h.value), score, h.zero_if_all_masked};
+  Attention a{
+      h.query.dim(0) * heads, h.query.dim(2), h.key.dim(2),     depth, h.value.dim(3).pin(),
+      element(h.query),       element(h.key), element(h.value), score, h.zero_if_all_masked};
   if (h.visible)
-    a.visible = [&h, heads](const Expr& g, const Expr& query) { return h.visible(g / heads, query); };
+    a.visible = [&h, heads](const Expr& g, const Expr& query) {
+      return h.visible(g / heads, query);
+    };
   if (h.sink) a.sink = [&h, heads](const Expr& g) { return h.sink(g % heads); };
   return a;
 }
@@ -58,7 +61,8 @@ Value rotate(Value x, const Dim& width, bool interleaved, const Angle& angle) {
     const Expr d = i[3] % width;  // keeps the reads in range past the rotated part
     const Expr pair = interleaved ? d / 2 : d % half;
     const Expr side = interleaved ? d % 2 : d / half;
-    const Expr other = x.at(join(row, {interleaved ? pair * 2 + 1 - side : pair + (1 - side) * half}));
+    const Expr other =
+        x.at(join(row, {interleaved ? pair * 2 + 1 - side : pair + (1 - side) * half}));
     const auto [cosine, sine] = angle(join(row, {pair}));
     const Expr turned = x.at(i) * cosine + select(side < 1, -other, other) * sine;
     return select(i[3] < width, turned, x.at(i));

@@ -39,7 +39,8 @@ void skip_rms_normalization(Lowering& c) {
   });
   const float epsilon = c.node.real("epsilon", 1e-12F);
   c.set(0, scaled_norm(sum, -1, epsilon, c.input(2), x.dtype()));
-  if (c.node.has_output(1)) c.set(1, fill(c.graph, DType::F32, join(part(x.shape(), 0, -1), {1}), 0));
+  if (c.node.has_output(1))
+    c.set(1, fill(c.graph, DType::F32, join(part(x.shape(), 0, -1), {1}), 0));
   if (c.node.has_output(2)) c.set(2, inverse_rms(sum, x.rank() - 1, epsilon));
   c.set(3, sum);
 }

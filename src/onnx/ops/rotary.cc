@@ -15,9 +15,10 @@ Value rotary_embedding(Lowering& c) {
   Value result;
   if (c.has_input(3)) {
     require_broadcast(c.input(3), tokens, "position_ids");
-    result = rotate_by_position(
-        x, width, interleaved, c.input(1), c.input(2),
-        [&](const Expr& batch, const Expr& token) { return c.input(3).broadcast_at({batch, token}); });
+    result = rotate_by_position(x, width, interleaved, c.input(1), c.input(2),
+                                [&](const Expr& batch, const Expr& token) {
+                                  return c.input(3).broadcast_at({batch, token});
+                                });
   } else {
     require_broadcast(c.input(1), join(tokens, {width / 2}), "the cosine cache");
     require_shape(c.input(2), c.input(1).shape(), "the sine cache");
@@ -41,11 +42,11 @@ Value microsoft_rotary_embedding(Lowering& c) {
   const Value x = input.rank() == 4 ? input : split_heads(input, heads, "the input");
   const bool is_offset = positions.rank() < 2;
   if (!is_offset) require_shape(positions, {x.dim(0), x.dim(2)}, "position_ids");
-  const Value result = rotate_by_position(
-      x, given > 0 ? given : x.dim(3), c.node.integer("interleaved", 0) != 0, c.input(2),
-      c.input(3), [&](const Expr& batch, const Expr& token) {
-        return is_offset ? c.scalar(1) + token : positions.at({batch, token});
-      });
+  const Value result =
+      rotate_by_position(x, given > 0 ? given : x.dim(3), c.node.integer("interleaved", 0) != 0,
+                         c.input(2), c.input(3), [&](const Expr& batch, const Expr& token) {
+                           return is_offset ? c.scalar(1) + token : positions.at({batch, token});
+                         });
   return input.rank() == 4 ? result : join_heads(result);
 }
 

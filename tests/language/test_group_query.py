@@ -1,0 +1,138 @@
+"""GroupQueryAttention against the CPU provider."""
+
+import numpy as np
+import pytest
+
+from harness import SMALL_DEVICES, Session, assert_close, cpu_session, make_model, node, random
+
+PORTS = "q,k,v,past_k,past_v,last,total,cos,sin,positions,bias,sink"
+OUTPUTS = "y,present_k,present_v"
+
+
+def make_inputs(added, lengths, capacity=None, heads=(4, 2), depth=16, dtype=np.float32, extras=""):
+    """`lengths` include the new tokens. Without a capacity the cache grows."""
+    batch, total = len(lengths), max(lengths)
+    cache = (batch, heads[1], capacity or total - added, depth)
+    inputs = {
+        "q": random(batch, added, heads[0] * depth, seed=1),
+        "k": random(batch, added, heads[1] * depth, seed=2),
+        "v": random(batch, added, heads[1] * depth, seed=3),
+        "past_k": random(*cache, seed=4),
+        "past_v": random(*cache, seed=5),
+        "last": np.array(lengths, np.int32) - 1,
+        "total": np.array(total, np.int32),
+    }
+    if "packed" in extras:
+        inputs["q"] = np.concatenate([inputs["q"], inputs.pop("k"), inputs.pop("v")], -1)
+    if "rotary" in extras:
+        angles = random((capacity or total) + 5, depth // (4 if "partial" in extras else 2))
+        inputs |= {"cos": np.cos(angles), "sin": np.sin(angles)}
+    if "positions" in extras:
+        inputs["positions"] = np.arange(batch * added).reshape(batch, added)[:, ::-1] + 2
+    if "bias" in extras:
+        inputs["bias"] = random(1, heads[0], added, total)
+    if "sink" in extras:
+        inputs["sink"] = random(heads[0]) + 2
+    return {name: x.astype(dtype) if x.dtype.kind == "f" else x for name, x in inputs.items()}
+
+
+def model_for(inputs, heads=(4, 2), shapes=None, **attributes):
+    ports = ",".join(port if port in inputs else "" for port in PORTS.split(",")).rstrip(",")
+    attributes |= {
+        "num_heads": heads[0],
+        "kv_num_heads": heads[1],
+        "do_rotary": int("cos" in inputs),
+    }
+    attention = node("GroupQueryAttention", ports, OUTPUTS, domain="com.microsoft", **attributes)
+    return make_model(attention, inputs, outputs=OUTPUTS, shapes=shapes)
+
+
+def assert_same_where_defined(actual, expected, inputs):
+    assert [x.shape for x in actual] == [x.shape for x in expected]
+    for row, length in enumerate(inputs["last"] + 1):
+        assert_close(actual[0][row, :length], expected[0][row, :length])
+        for ours, theirs in zip(actual[1:], expected[1:], strict=True):
+            assert_close(ours[row, :, :length], theirs[row, :, :length])
+
+
+def with_garbage(inputs):
+    """NaN in every part of the cache that holds no token."""
+    spoiled = {name: inputs[name].copy() for name in ("past_k", "past_v")}
+    for row, length in enumerate(inputs["last"] + 1):
+        for cache in spoiled.values():
+            cache[row, :, max(length - inputs["q"].shape[1], 0) :] = np.nan
+    return inputs | spoiled
+
+
+HALF = {"dtype": np.float16}
+CASES = {
+    "first token": (1, [1], {}, {}),
+    "growing decode": (1, [9], {"extras": "rotary"}, {"scale": 0.1}),
+    "padded decode": (1, [300, 2, 257], {"capacity": 310, "extras": "packed rotary sink"}, {}),
+    "split decode": (1, [801, 5], {"capacity": 810, "heads": (6, 2), "extras": "sink bias"}, {}),
+    "long decode": (1, [2500], {"heads": (8, 1), "depth": 64, **HALF}, {}),
+    "deep decode": (1, [270], {"heads": (2, 1), "depth": 136}, {"softcap": 2.0}),
+    "busy decode": (1, [20] * 17, {"extras": "rotary positions"}, {"smooth_softmax": 1}),
+    "window decode": (1, [900], {"capacity": 901}, {"local_window_size": 37}),
+    "prompt": (70, [70], {"capacity": 99, "extras": "packed rotary", **HALF}, {}),
+    "padded prompt": (37, [37, 5], {"extras": "rotary"}, {"rotary_interleaved": 1}),
+    "window prompt": (100, [100], {"extras": "sink", **HALF}, {"local_window_size": 9}),
+    "second prompt": (35, [77], {"capacity": 90, "depth": 32, "extras": "rotary partial"}, {}),
+    "biased prompt": (5, [40], {"extras": "bias sink"}, {"softcap": 1.5, "local_window_size": 20}),
+    "bidirectional": (9, [9, 4], {}, {"causal": 0}),
+    "beyond the kernels": (3, [8], {"capacity": 12, "depth": 264, "extras": "sink"}, {}),
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "device"),
+    [(name, "full") for name in CASES] + [("split decode", "minimal"), ("prompt", "minimal")],
+)
+def test_options(name, device):
+    added, lengths, sizes, attributes = CASES[name]
+    inputs = make_inputs(added, lengths, **sizes)
+    model = model_for(inputs, sizes.get("heads", (4, 2)), **attributes)
+    actual = Session(model, **SMALL_DEVICES[device]).run(with_garbage(inputs))
+    assert_same_where_defined(actual, cpu_session(model).run(None, inputs), inputs)
+
+
+def test_a_shared_cache_is_not_copied_and_growth_compiles_nothing():
+    inputs = make_inputs(1, [1], capacity=40, extras="packed rotary")
+    model = model_for(inputs)
+    session, reference = Session(model), cpu_session(model)
+    binding = session.ort.io_binding()
+    binding.bind_output("y")
+    for name in ("k", "v"):
+        past = inputs[f"past_{name}"]
+        cache = session.ort.create_ortvalue_from_shape_and_type(past.shape, past.dtype, "webgpu")
+        binding.bind_ortvalue_input(f"past_{name}", cache)
+        binding.bind_ortvalue_output(f"present_{name}", cache)
+    counters = []
+    for length in range(1, 41):
+        inputs["q"] = random(*inputs["q"].shape, seed=length)
+        inputs |= {"last": np.array([length - 1], np.int32), "total": np.array(length, np.int32)}
+        for name in ("q", "last", "total", "cos", "sin"):
+            binding.bind_cpu_input(name, inputs[name])
+        session.ort.run_with_iobinding(binding)
+        expected, inputs["past_k"], inputs["past_v"] = reference.run(None, inputs)
+        assert_close(binding.get_outputs()[0].numpy(), expected)
+        counters.append(session.counters())
+    assert counters[-1]["plans_built"] == counters[2]["plans_built"]
+    assert counters[-1]["dispatches"] - counters[-2]["dispatches"] == 3
+
+
+@pytest.mark.parametrize(("length", "first_row"), [(6, 0), (7, 6)])
+def test_a_long_context_takes_the_second_rotary_table(length, first_row):
+    inputs = make_inputs(1, [length], capacity=10, extras="rotary")
+    actual = Session(model_for(inputs), multiRotaryCacheConcatOffset="6").run(inputs)
+    inputs |= {name: np.roll(inputs[name], -first_row, 0) for name in ("cos", "sin")}
+    assert_same_where_defined(actual, cpu_session(model_for(inputs)).run(None, inputs), inputs)
+
+
+@pytest.mark.parametrize("last", [-1, 6, 2**31 - 1])
+def test_a_length_outside_the_cache_fails_the_run(last):
+    inputs = make_inputs(1, [6], capacity=6)
+    session = Session(model_for(inputs))
+    with pytest.raises(Exception, match=r"GroupQueryAttention.*out of range"):
+        session.run(inputs | {"last": np.array([last], np.int32)})
+    assert np.isfinite(session.run(inputs)[0]).all()

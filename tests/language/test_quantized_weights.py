@@ -1,0 +1,143 @@
+"""MatMulNBits and GatherBlockQuantized."""
+
+import numpy as np
+import pytest
+from onnx import TensorProto, helper
+
+from harness import (
+    SMALL_DEVICES,
+    Session,
+    assert_close,
+    assert_matches_cpu,
+    check,
+    make_model,
+    node,
+    random,
+)
+
+MS = {"domain": "com.microsoft"}
+
+
+def pack(codes, bits):
+    per_byte = 8 // bits
+    padding = [(0, 0)] * (codes.ndim - 1) + [(0, -codes.shape[-1] % per_byte)]
+    groups = np.pad(codes, padding).reshape(*codes.shape[:-1], -1, per_byte)
+    return (groups << np.arange(0, 8, bits)).sum(-1).astype(np.uint8)
+
+
+def quantized_product(depth, columns, bits=4, block=32, zeros=None, dtype=np.float32, source="x"):
+    """Gives the node, its weights, and the float64 matrix that they stand for."""
+    rng = np.random.default_rng(depth)
+    blocks = -(-depth // block)
+    codes = rng.integers(0, 1 << bits, (columns, blocks, block))
+    weights = {"b": pack(codes, bits), "s": random(columns, blocks, dtype=dtype) / (1 << bits)}
+    zero = np.full((columns, blocks), 1 << (bits - 1))
+    if zeros == "packed":
+        zero = rng.integers(0, 1 << bits, zero.shape)
+        weights["z"] = pack(zero, bits)
+    elif zeros == "float":
+        zero = weights["z"] = rng.uniform(0, 1 << bits, zero.shape).astype(dtype)
+    matrix = (codes - zero[..., None].astype(np.float64)) * weights["s"][..., None]
+    inputs = ",".join([source, *weights])
+    product = node("MatMulNBits", inputs, K=depth, N=columns, bits=bits, block_size=block, **MS)
+    return product, weights, matrix.reshape(columns, -1)[:, :depth].T
+
+
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns", "bits", "block", "zeros", "dtype", "device"),
+    [
+        (1, 576, 36, 4, 32, None, np.float16, "full"),
+        (1, 8300, 259, 4, 128, "packed", np.float32, "full"),
+        (1, 50, 7, 2, 16, "packed", np.float32, "plain"),
+        (1, 1100, 21, 8, 64, "packed", np.float16, "minimal"),
+        (3, 160, 10, 2, 32, None, np.float32, "full"),
+        (7, 96, 33, 8, 16, None, np.float16, "plain"),
+        (1, 96, 12, 4, 16, "float", np.float32, "full"),
+        (19, 300, 70, 4, 256, "float", np.float32, "full"),
+        (70, 160, 72, 4, 32, "packed", np.float16, "full"),
+        (9, 70, 9, 2, 16, "packed", np.float32, "full"),
+        (33, 128, 40, 8, 32, None, np.float16, "minimal"),
+    ],
+)
+def test_product(rows, depth, columns, bits, block, zeros, dtype, device):
+    product, weights, matrix = quantized_product(depth, columns, bits, block, zeros, dtype)
+    inputs = {"x": random(1, rows, depth, dtype=dtype)}
+    session = Session(make_model(product, inputs, weights), **SMALL_DEVICES[device])
+    assert_close(session.run(inputs)[0], inputs["x"] @ matrix)
+
+
+def test_bias_changing_rows_and_weights_as_inputs():
+    product, weights, _ = quantized_product(64, 20, zeros="packed")
+    product.input.extend(["", "bias"])
+    inputs = {"x": random(1, 64), **weights}
+    model = make_model(product, inputs, {"bias": random(20)}, shapes={"x": ["rows", 64]})
+    session = Session(model)
+    for rows in (1, 2, 5, 8, 9, 0):
+        assert_matches_cpu(session, model, inputs | {"x": random(rows, 64)})
+
+
+def test_group_indices():
+    product, weights, _ = quantized_product(64, 8, block=16)
+    product.input.extend(["", "g"])
+    weights["g"] = np.random.default_rng(0).permutation(64).astype(np.int32) // 16
+    check(product, {"x": random(2, 64)}, weights)
+
+
+@pytest.mark.parametrize("accuracy_level", [0, 4])
+def test_sums_are_exact(accuracy_level):
+    product = node(
+        "MatMulNBits", "x,b,s", K=768, N=768, block_size=32, accuracy_level=accuracy_level, **MS
+    )
+    weights = {"b": np.full((768, 24, 16), 0x9B, np.uint8), "s": np.full((768, 24), 0.5, "f")}
+    model = make_model(product, {"x": random(1, 768)}, weights, shapes={"x": ["rows", 768]})
+    session = Session(model)
+    for rows in (1, 7, 128):
+        assert (session.run({"x": np.ones((rows, 768), "f")})[0] == 768).all()
+
+
+@pytest.mark.parametrize(("rows", "device"), [(1, "full"), (3, "plain")])
+def test_a_norm_costs_no_dispatch(rows, device):
+    product, weights, _ = quantized_product(200, 24, source="normal")
+    nodes = [node("SimplifiedLayerNormalization", "x,gain", "normal", epsilon=0.1), product]
+    inputs = {"x": random(1, rows, 200)}
+    session = check(nodes, inputs, weights | {"gain": random(200)}, **SMALL_DEVICES[device])
+    assert session.cost_of(inputs)["dispatches"] == 1
+
+
+def test_weights_of_the_wrong_size_are_named():
+    product, weights, _ = quantized_product(64, 8)
+    inputs = {"x": random(1, 64)}
+    with pytest.raises(Exception, match="scales has 8 elements, not 16"):
+        Session(make_model(product, inputs, weights | {"s": random(8)})).run(inputs)
+
+
+@pytest.mark.parametrize(
+    ("bits", "width", "zeros"), [(4, 96, True), (4, 36, False), (8, 48, True), (2, 64, False)]
+)
+def test_gather_from_bytes(bits, width, zeros):
+    rng = np.random.default_rng(0)
+    blocks = -(-width // 32)
+    weights = {"data": pack(rng.integers(0, 1 << bits, (9, width)), bits), "s": random(9, blocks)}
+    if zeros:
+        weights["z"] = pack(rng.integers(0, 1 << bits, (9, blocks)), bits)
+    inputs = "data,i,s,z" if zeros else "data,i,s"
+    gather = node("GatherBlockQuantized", inputs, bits=bits, block_size=32, **MS)
+    model = make_model(gather, {"i": np.array([[0]])}, weights, shapes={"i": ["a", "b"]})
+    session = Session(model)
+    assert_matches_cpu(session, model, {"i": np.array([[8, 0, -2], [3, 3, 1]])})
+    assert session.run({"i": np.zeros((1, 0), np.int64)})[0].shape == (1, 0, width)
+    with pytest.raises(Exception, match=r"GatherBlockQuantized.*out of range"):
+        session.run({"i": np.array([[9]])})
+
+
+@pytest.mark.parametrize(("kind", "lowest"), [(TensorProto.INT4, -8), (TensorProto.UINT4, 0)])
+def test_gather_from_nibbles(kind, lowest):
+    rng = np.random.default_rng(0)
+    attributes = {"block_size": 16, "gather_axis": 2, "quantize_axis": 1}
+    gather = node("GatherBlockQuantized", "data,i,s,z", **attributes, **MS)
+    inputs = {"i": np.array([4, 0], np.int32)}
+    model = make_model(gather, inputs, {"s": random(3, 2, 5)})
+    for name, shape in {"data": (3, 19, 5), "z": (3, 2, 5)}.items():
+        codes = rng.integers(lowest, lowest + 16, shape).ravel()
+        model.graph.initializer.append(helper.make_tensor(name, kind, shape, codes))
+    assert_matches_cpu(Session(model), model, inputs)
