@@ -53,6 +53,7 @@ include(cmake/Exports.cmake)
 install(TARGETS onnxruntime_providers_webgpu
   LIBRARY DESTINATION onnxruntime_ep_webgpu
   RUNTIME DESTINATION onnxruntime_ep_webgpu)
+include(cmake/Notices.cmake)
 
 if(FUSELAGE_BUILD_TESTS)
   enable_testing()

@@ -17,3 +17,14 @@ add_library(bridge INTERFACE)
 add_library(fuselage::bridge ALIAS bridge)
 add_dependencies(bridge bridge_build)
 target_link_libraries(bridge INTERFACE "${bridge_library}" Threads::Threads ${CMAKE_DL_LIBS})
+
+# A Rust static library leaves its system libraries to whoever links it. Vulkan and Direct3D are
+# absent on purpose: they are loaded at run time.
+if(WIN32)
+  target_link_libraries(bridge INTERFACE advapi32 bcrypt dbghelp ntdll userenv ws2_32)
+elseif(APPLE)
+  foreach(framework CoreFoundation CoreGraphics Foundation Metal QuartzCore)
+    target_link_libraries(bridge INTERFACE "-framework ${framework}")
+  endforeach()
+  target_link_libraries(bridge INTERFACE iconv objc)
+endif()

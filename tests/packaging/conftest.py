@@ -1,0 +1,70 @@
+import functools
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from packaging_support import EXAMPLES, ROOT, pip_install, run
+
+import onnxruntime_ep_webgpu
+from workspace import conda_prefix
+
+PATTERNS = {"wheel": "*.whl", "nuget": "*.nupkg", "archive": "fuselage-ep-webgpu-*"}
+
+
+@pytest.fixture(scope="session")
+def package(tmp_path_factory):
+    """Gives a package by kind: from the folder FUSELAGE_PACKAGES, or packed from the build."""
+
+    @functools.cache
+    def find(kind):
+        if not (folder := os.environ.get("FUSELAGE_PACKAGES")):
+            folder = tmp_path_factory.mktemp(kind)
+            library = onnxruntime_ep_webgpu.get_library_path()
+            run(sys.executable, ROOT / "tools/pack.py", library, "--only", kind, "--out", folder)
+        (path,) = Path(folder).resolve().glob(PATTERNS[kind])
+        return path
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def site(package, tmp_path_factory):
+    """A folder with the wheel installed in it."""
+    folder = tmp_path_factory.mktemp("site") / "mes paquets é"
+    return pip_install(folder, "--no-index", package("wheel"))
+
+
+@pytest.fixture(scope="session")
+def unpacked(package, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("native archive")
+    shutil.unpack_archive(package("archive"), folder)
+    (root,) = folder.iterdir()
+    return root
+
+
+@pytest.fixture(scope="session")
+def model(tmp_path_factory):
+    path = tmp_path_factory.mktemp("model") / "petit modèle.onnx"
+    run(sys.executable, EXAMPLES / "small_model.py", path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def onnxruntime_root():
+    """ONNX Runtime's headers and C library."""
+    if given := os.environ.get("ONNXRUNTIME_ROOT"):
+        return Path(given).resolve()
+    prefix = conda_prefix("onnxruntime", "onnxruntime-cpp 1.24.* *_cpu")
+    return prefix / "Library" if sys.platform == "win32" else prefix
+
+
+@pytest.fixture
+def two_gpus(tmp_path):
+    """An environment in which the one Vulkan driver is listed twice."""
+    driver = Path(os.environ.get("VK_DRIVER_FILES", ""))
+    if not driver.is_file():
+        pytest.skip("needs VK_DRIVER_FILES to name one driver")
+    copy = shutil.copy(driver, tmp_path / "second.json")
+    return {"VK_DRIVER_FILES": f"{driver}{os.pathsep}{copy}"}

@@ -1,0 +1,79 @@
+"""One build beside other versions of ONNX Runtime, and beside other providers."""
+
+import json
+import shutil
+import sys
+
+import pytest
+from packaging_support import MIN_ORT, ROOT, downloaded, linux_only, python_path, run
+
+from workspace import conda_prefix
+
+pytestmark = pytest.mark.slow
+
+FUSELAGE = (sys.executable, "-m", "onnxruntime_ep_webgpu")
+BESIDE_OPENVINO = """
+import sys, numpy, onnxruntime as ort
+import onnxruntime_ep_openvino as openvino, onnxruntime_ep_webgpu as webgpu
+
+ort.register_execution_provider_library("openvino", openvino.get_library_path())
+ours = webgpu.session(sys.argv[1], allow_cpu_nodes=False)
+theirs = webgpu.session(sys.argv[1], 99, fallback=openvino.get_ep_name())
+for session in (ours, theirs, ours, theirs):
+    y = session.run(None, {"x": numpy.float32([[1, 2, 3, 4]])})[0]
+    print(*{provider for _, _, provider in session.assigned_nodes()}, y)
+"""
+
+
+@pytest.mark.parametrize("requirement", [f"onnxruntime=={MIN_ORT}", "onnxruntime"])
+def test_oldest_and_newest_runtime(site, model, requirement):
+    runtime = downloaded("--no-deps", requirement)
+    env = python_path(site, runtime)
+    version = json.loads(run(*FUSELAGE, "devices", "--json", env=env).stdout)["onnxruntime"]
+    assert (runtime / f"onnxruntime-{version}.dist-info").is_dir()
+    assert "2 of 2 nodes run on the GPU" in run(*FUSELAGE, "check", model, env=env).stdout
+    suites = (ROOT / "tests/tools", ROOT / "tests/runtime")
+    run(sys.executable, "-m", "pytest", "-q", *suites, env=env)
+
+
+@pytest.mark.parametrize(
+    ("version", "message"),
+    [
+        ("1.23.2", f"needs ONNX Runtime {MIN_ORT} or later; this is 1.23.2"),
+        ("1.22.1", "cannot register"),
+        ("1.20.1", "ONNX Runtime 1.20.1 cannot load plugin providers"),
+    ],
+)
+def test_older_runtime_gets_a_message(site, version, message):
+    env = python_path(site, downloaded("--no-deps", f"onnxruntime=={version}"))
+    assert message in run(*FUSELAGE, "devices", env=env, status=2).stderr
+
+
+@linux_only
+def test_beside_another_plugin(site, model):
+    env = python_path(site, downloaded("--no-deps", "onnxruntime-ep-openvino"))
+    result = run(sys.executable, "-c", BESIDE_OPENVINO, model, env=env)
+    expected = [f"{name}ExecutionProvider [[6. 9. 1.]]" for name in ("WebGpu", "OpenVINO")]
+    assert result.stdout.splitlines() == expected * 2
+
+
+@linux_only
+def test_beside_the_built_in_provider(unpacked, onnxruntime_root, model, tmp_path):
+    if not shutil.which("npm"):
+        pytest.skip("needs npm, whose onnxruntime-node has Microsoft's provider built in")
+    run("npm", "install", "--prefix", tmp_path, "--ignore-scripts", "onnxruntime-node@1.30")
+    (runtime,) = tmp_path.glob("node_modules/onnxruntime-node/bin/*/linux/x64/libonnxruntime.so.1")
+    headers = next(onnxruntime_root.glob("include/**/onnxruntime_cxx_api.h")).parent
+    source, program = ROOT / "tests/packaging/beside_built_in.cc", tmp_path / "program"
+    flags = ("-std=c++17", f"-I{headers}", f"-Wl,-rpath,{runtime.parent}")
+    run("c++", source, runtime, *flags, "-o", program)
+    (plugin,) = unpacked.glob("lib/*.so")
+    lines = run(program, plugin, model).stdout.splitlines()
+    assert lines == ["ours 6 9 1", "built-in 6 9 1", "ours, from a GPU tensor 6 9 1"]
+
+
+def test_workflows_pass_actionlint():
+    tool = shutil.which("actionlint") or conda_prefix("actionlint", "actionlint") / "bin/actionlint"
+    workflows = list(ROOT.glob(".github/workflows/*.yml"))
+    assert workflows
+    assert run(tool, *workflows).stdout == ""

@@ -1,0 +1,38 @@
+#!/usr/bin/env python3
+"""Make wheels, the NuGet package and native archives from built libraries."""
+
+import argparse
+import subprocess
+import sys
+from pathlib import Path
+
+from packing import archive, nuget, wheel
+from packing.libraries import Library, PackingError
+from packing.release import Release
+from workspace import ROOT
+
+PACKERS = {"wheel": wheel.pack, "nuget": nuget.pack, "archive": archive.pack}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("libraries", nargs="+", type=Path, help="one for each platform")
+    parser.add_argument("--release", action="store_true", help="leave the dev part off the version")
+    parser.add_argument("--only", action="append", choices=PACKERS, help="one kind; repeats")
+    parser.add_argument("--out", type=Path, default=ROOT / "dist", help="default: dist")
+    arguments = parser.parse_args()
+    try:
+        libraries = Library.identify_all(arguments.libraries)
+        release = Release.final() if arguments.release else Release.development()
+        arguments.out.mkdir(parents=True, exist_ok=True)
+        for kind in arguments.only or PACKERS:
+            for package in PACKERS[kind](libraries, release, arguments.out.resolve()):
+                print(package)
+    except (PackingError, OSError) as error:
+        sys.exit(str(error))
+    except subprocess.CalledProcessError as error:
+        sys.exit(f"{error.cmd[0]} failed with exit code {error.returncode}")
+
+
+if __name__ == "__main__":
+    main()

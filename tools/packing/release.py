@@ -1,0 +1,68 @@
+"""The versions of a set of packages, and the documents that each carries."""
+
+import os
+import shutil
+import subprocess
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import notices
+from packing.libraries import Library
+from workspace import ROOT, conda_prefix, prepended, succeeds
+
+_TEMPLATES = Path(__file__).with_name("templates")
+
+
+def _read_version(name: str) -> str:
+    return (ROOT / name).read_text(encoding="utf-8").strip()
+
+
+def _source_time() -> int:
+    """The commit's time, so that packages of one commit agree wherever they are packed."""
+    if fixed := os.environ.get("SOURCE_DATE_EPOCH"):
+        return int(fixed)
+    command = ["git", "-C", str(ROOT), "log", "-1", "--format=%ct"]
+    return int(subprocess.check_output(command) if succeeds(*command) else time.time())
+
+
+def _cargo() -> str:
+    if not succeeds("cargo", "--version"):
+        prefix = conda_prefix("rust", "rust")
+        os.environ.update(prepended("PATH", prefix / ("Library/bin" if os.name == "nt" else "bin")))
+    return "cargo"
+
+
+@dataclass(frozen=True)
+class Release:
+    number: str
+    pep440: str
+    semver: str
+
+    @staticmethod
+    def final() -> "Release":
+        number = _read_version("VERSION_NUMBER")
+        return Release(number, number, number)
+
+    @staticmethod
+    def development() -> "Release":
+        number = _read_version("VERSION_NUMBER")
+        stamp = time.strftime("%Y%m%d%H%M%S", time.gmtime(_source_time()))
+        return Release(number, f"{number}.dev{stamp}", f"{number}-dev.{stamp}")
+
+    def render(self, template: str, **values: str) -> str:
+        text = (_TEMPLATES / template).read_text(encoding="utf-8")
+        values |= {"VERSION": self.number, "MIN_ORT": _read_version("MIN_ONNXRUNTIME_VERSION")}
+        for name, value in values.items():
+            text = text.replace(f"@{name}@", value)
+        return text
+
+    def write_documents(self, folder: Path, kind: str, libraries: Sequence[Library]) -> None:
+        """Write the README, the licence and the notices for one kind of package."""
+        platforms = ", ".join(library.runtime for library in libraries)
+        readme = self.render("README.md.in", USAGE=self.render(f"{kind}.md.in"), RIDS=platforms)
+        (folder / "README.md").write_text(readme, encoding="utf-8")
+        shutil.copy(ROOT / "LICENSE", folder)
+        text = notices.notices(_cargo(), [library.rust_target for library in libraries])
+        (folder / notices.FILE_NAME).write_text(text, encoding="utf-8")
