@@ -29,6 +29,7 @@ struct Facts {
   int size = 0;
   int windows = 1;
   bool output = false;
+  bool read_by_kernel = false;
   bool from_sizes = false;      // tiny, and reads no memory
   bool follows_kernel = false;  // could be the epilogue of one
   // For a node that is stored:
@@ -78,6 +79,7 @@ class Fuser {
     facts.windows = window_count(node, target_);
     if (node.kind != Node::Kind::Map) {
       facts.follows_kernel = node.primitive && node.primitive->takes_epilogue();
+      for (const Expr& load : facts.loads) facts_[load->node->id].read_by_kernel = true;
       return;
     }
     visit(node.operands[0].body, [&](const Expr& part) {
@@ -88,8 +90,8 @@ class Fuser {
     for (const Expr& load : facts.loads) {
       const Facts& source = facts_[load->node->id];
       facts.from_sizes &= source.from_sizes;
-      facts.follows_kernel |=
-          source.follows_kernel && count(load->node->shape) == count(node.shape);
+      facts.follows_kernel |= source.follows_kernel && !source.read_by_kernel &&
+                              count(load->node->shape) == count(node.shape);
     }
   }
 

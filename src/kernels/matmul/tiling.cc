@@ -11,7 +11,7 @@ struct Candidate {
   double latency;  // microseconds that one slab takes at least
 };
 
-// Measured on an NVIDIA H100; what matters elsewhere is only how they compare.
+// Estimates for a large discrete GPU. What matters elsewhere is only how they compare.
 constexpr Candidate kMatrixCandidates[] = {
     {{true, 128, 128, 32, 64, 64}, 900e3, 0.8}, {{true, 128, 64, 32, 64, 32}, 650e3, 0.7},
     {{true, 64, 64, 64, 32, 32}, 500e3, 0.75},  {{true, 128, 32, 32, 32, 32}, 400e3, 0.7},
