@@ -41,6 +41,7 @@ fn floor_mod(a: i32, b: i32) -> i32 {
   return a - floor_div(a, b) * b;
 }
 
+#if I64
 fn join_u64(low: u32, high: u32) -> u64 {
   return u64(low) | (u64(high) << 32);
 }
@@ -66,6 +67,9 @@ fn rem_i64(a: i64, b: i64) -> i64 {
   let rest = i64(rem_u64(u64(abs(a)), u64(abs(b))));
   return select(rest, -rest, a < 0);
 }
+#else
+#include wide.wgsl
+#end
 
 // By long division of the significands, which is exact however large the quotient.
 fn rem_f32(a: f32, b: f32) -> f32 {
@@ -199,4 +203,20 @@ fn pow_of(x: f32, y: f32) -> f32 {
   if (y == 0 || x == 1) { result = 1; }
   let odd = whole && trunc(y / 2) * 2 != y;
   return select(result, -result, odd && bitcast<i32>(x) < 0);
+}
+
+// Threefry-2x32 with 20 rounds (Salmon et al., 2011): random bits from a counter and a key.
+fn threefry(counter0: u32, counter1: u32, key0: u32, key1: u32) -> u32 {
+  var keys = vec3(key0, key1, key0 ^ key1 ^ 0x1bd11bdau);
+  var x = vec2(counter0, counter1) + keys.xy;
+  for (var block = 1u; block <= 5; block++) {
+    let turns = select(vec4(17u, 29, 16, 24), vec4(13u, 15, 26, 6), block % 2 == 1);
+    for (var i = 0; i < 4; i++) {
+      x.x += x.y;
+      x.y = ((x.y << turns[i]) | (x.y >> (32 - turns[i]))) ^ x.x;
+    }
+    keys = keys.yzx;
+    x += keys.xy + vec2(0, block);
+  }
+  return x.x;
 }

@@ -14,6 +14,12 @@ struct LoweringOptions {
   int64_t rotary_cache_offset = 0;
 };
 
+// Numbers that differ from one run to the next.
+struct RunIdentity {
+  Dim number;  // counts the session's runs
+  Dim entropy;
+};
+
 struct Lowering {
   const Node& node;
   Graph& graph;
@@ -22,6 +28,7 @@ struct Lowering {
   std::vector<Value> inputs;    // null where left out
   std::vector<Value> measured;  // see Operator::measure
   std::vector<Value> outputs;
+  std::function<RunIdentity()> run_identity;
 
   bool has_input(size_t index) const { return index < inputs.size() && inputs[index]; }
   Value input(size_t index) const;

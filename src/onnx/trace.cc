@@ -51,6 +51,7 @@ class Stretch {
 
   void lower_step(const Tracer::Step& step) {
     Lowering context{*step.node, trace_.graph, host_, tracer_.options_};
+    context.run_identity = [this] { return run_identity(); };
     for (const Port& port : step.node->inputs) context.inputs.push_back(value_of(port.value));
     for (const int value : step.measured) context.measured.push_back(value_of(value));
     (step.measures ? step.entry->measure : step.entry->lower)(context);
@@ -65,6 +66,13 @@ class Stretch {
       }
       values_[step.outputs[i]] = output;
     }
+  }
+
+  RunIdentity run_identity() {
+    const int value = tracer_.run_identity_value();
+    const std::vector<int64_t>& numbers = tensors_.shape(value);
+    trace_.probes.push_back({value, false, numbers.size()});
+    return {trace_.env->symbol(numbers[0], 0), trace_.env->symbol(numbers[1], 0)};
   }
 
   Value value_of(int value) {
@@ -137,7 +145,9 @@ Tracer::Tracer(Model model, LoweringOptions options) : model_(std::move(model)),
     for (const Port& port : node.outputs) step.outputs.push_back(port.value);
     steps_.push_back(std::move(step));
   }
+  model_.values.emplace_back();
   last_reader_.assign(model_.values.size(), -1);
+  last_reader_[run_identity_value()] = std::ssize(steps_);
   is_output_.resize(model_.values.size());
   for (const int value : model_.outputs) is_output_[value] = true;
   for (int64_t at = 0; at < std::ssize(steps_); ++at) {

@@ -45,6 +45,8 @@ class Tracer {
   Tracer(Model model, LoweringOptions options);
 
   const Model& model() const { return model_; }
+  // A value with no contents, whose two sizes are the RunIdentity. Any stretch may read it.
+  int run_identity_value() const { return static_cast<int>(model_.values.size()) - 1; }
   size_t step_count() const { return steps_.size(); }
   const Node& node_of(int step) const { return *steps_.at(step).node; }
   bool is_read_from(int value, size_t step) const {

@@ -1,8 +1,10 @@
 #include "plan/program.h"
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
 #include <cstring>
+#include <random>
 
 #include "plan/plan_cache.h"
 #include "plan/workspace.h"
@@ -129,6 +131,7 @@ class Program::Impl {
     LiveTensors live;
     for (size_t i = 0; i < inputs.size(); ++i)
       live.entries[model().inputs.at(i)].tensor = inputs[i];
+    identify_run(live, runs_++);
     auto pending = std::make_unique<SubmittedRun>(*device_, cache_.tracer());
     std::unique_ptr<Workspace> workspace = take_workspace();
     try {
@@ -147,8 +150,15 @@ class Program::Impl {
  private:
   const onnx::Model& model() const { return cache_.tracer().model(); }
 
+  void identify_run(LiveTensors& live, int64_t number) const {
+    constexpr int64_t kMask = (1 << 30) - 1;
+    live.entries[cache_.tracer().run_identity_value()].tensor.shape = {number & kMask,
+                                                                       (number + entropy_) & kMask};
+  }
+
   void plan_ahead() {
     LiveTensors declared;
+    identify_run(declared, 0);
     for (const int input : model().inputs) {
       const onnx::ValueInfo& info = model().values[input];
       if (!info.shape) return;
@@ -235,6 +245,8 @@ class Program::Impl {
   std::shared_ptr<ProgramCounters> counters_;
   PlanCache cache_;
   std::unordered_map<int, size_t> output_index_;
+  std::atomic<int64_t> runs_ = 0;
+  const int64_t entropy_ = std::random_device()();
   std::mutex mutex_;
   std::vector<std::unique_ptr<Workspace>> idle_;
 };

@@ -7,12 +7,19 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "graph/fold.h"
 #include "graph/index_algebra.h"
+#include "kernels/codegen/wide.h"
 
 namespace fuselage {
 namespace {
 
 constexpr size_t kMaxFloatParameters = 16;
+
+std::string_view type_name(Type type) {
+  constexpr std::array kNames = {"bool", "i32", "i32", "u32", "i64", "u64", "f32", "f16"};
+  return kNames.at(static_cast<size_t>(type));
+}
 
 std::string_view infix(Op op, Type operands) {
   switch (op) {
@@ -45,14 +52,14 @@ std::string_view infix(Op op, Type operands) {
 
 }  // namespace
 
-std::string_view wgsl_type(Type type, const Target& /*target*/) {
-  constexpr std::array kNames = {"bool", "i32", "i32", "u32", "i64", "u64", "f32", "f16"};
-  return kNames.at(static_cast<size_t>(type));
+std::string_view wgsl_type(Type type, const Target& target) {
+  return is_wide(type) && !target.i64 ? "vec2<u32>" : type_name(type);
 }
 
 std::string wgsl_type(Type type, int width, const Target& target) {
   const std::string_view scalar = wgsl_type(type, target);
-  if (width > 4) return fmt::format("array<vec4<{}>, {}>", scalar, width / 4);
+  if (width > 4) return fmt::format("array<{}, {}>", wgsl_type(type, 4, target), width / 4);
+  if (width > 1 && is_wide(type) && !target.i64) return fmt::format("array<{}, {}>", scalar, width);
   return width == 1 ? std::string(scalar) : fmt::format("vec{}<{}>", width, scalar);
 }
 
@@ -71,7 +78,7 @@ std::string Printer::size(const Dim& dim) {
 }
 
 std::string Printer::literal(const Expr& expr) {
-  const std::string_view type = wgsl_type(expr.type(), target_);
+  const std::string_view type = type_name(expr.type());
   const auto bits = static_cast<uint64_t>(expr->integer);
   switch (expr.type()) {
     case Type::Bool:
@@ -116,7 +123,7 @@ std::string Printer::division(const Expr& expr, const std::string& a, const std:
                                           : fmt::format("{} / {}", a, b);
   }
   if (expr.type() != Type::Index) {
-    return fmt::format("{}_{}({}, {})", quotient ? "div" : "rem", wgsl_type(expr.type(), target_),
+    return fmt::format("{}_{}({}, {})", quotient ? "div" : "rem", type_name(expr.type()),
                        a, b);
   }
   const auto divisor = static_cast<uint64_t>(expr->args[1].as_integer().value_or(0));
@@ -131,7 +138,8 @@ std::string Printer::division(const Expr& expr, const std::string& a, const std:
 }
 
 std::string Printer::operation(const Expr& expr, const std::vector<std::string>& args) {
-  const std::string_view type = wgsl_type(expr.type(), target_);
+  if (const auto emulated = target_.i64 ? std::nullopt : emulate_wide(expr, args)) return *emulated;
+  const std::string_view type = type_name(expr.type());
   switch (expr->op) {
     case Op::Affine:
       return affine(expr, args);

@@ -56,9 +56,21 @@ Value gather_nd(Lowering& c) {
   });
 }
 
+Value array_feature_extractor(Lowering& c) {
+  const Value data = c.input(0);
+  const Value indices = c.input(1);
+  require(data.dim(-1) > 0, "an index is out of range: the axis is empty");
+  const Shape outer = data.rank() == 1 ? Shape{1} : part(data.shape(), 0, -1);
+  return c.graph.map(data.dtype(), join(outer, {indices.size()}), [&](Index i) {
+    i.back() = checked_index(c.graph, indices.at_flat(i.back()), data.dim(-1));
+    return data.at(part(i, -data.rank()));
+  });
+}
+
 }  // namespace
 
 void add_gathers(OperatorTable& t) {
+  t.add_value("ArrayFeatureExtractor", array_feature_extractor, "ai.onnx.ml");
   t.add_value("Gather", gather);
   t.add_value("GatherElements", gather_elements);
   t.add_value("GatherND", gather_nd);

@@ -148,6 +148,11 @@ void add_shapes(OperatorTable& t) {
   });
   t.add_value("Flatten", flatten_at);
   t.add_value("Identity", [](Lowering& c) { return c.input(0); });
+  // Values of an optional type are declined, so here an input is either a tensor or left out.
+  t.add_value("OptionalGetElement", [](Lowering& c) { return c.input(0); });
+  t.add_value("OptionalHasElement", [](Lowering& c) {
+     return fill(c.graph, DType::Bool, {}, c.has_input(0));
+   }).shapes_only = true;
   t.add_value("Range", range);
   t.add_value("Reshape", reshape_to).since = 5;
   t.add_value("Shape", shape).shapes_only = true;

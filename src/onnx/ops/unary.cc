@@ -14,9 +14,7 @@ Operator& add(OperatorTable& table, std::string_view name, Expr (*function)(N, X
     return elementwise(c.output_type(), {c.input(0)},
                        [&](const auto& x) { return function(c.node, x[0]); });
   };
-  Operator& entry = table.add_value(name, lower, domain);
-  entry.since = domain.empty() && name != "Not" && !name.starts_with("Soft") ? 6 : 1;
-  return entry;
+  return table.add_value(name, lower, domain);
 }
 
 Expr relu(X x) { return select(x < 0, 0, x); }
@@ -89,7 +87,7 @@ void add_functions(OperatorTable& t) {
   add(t, "Atanh", [](N, X x) { return atanh(x); });
   add(t, "BitCast", reinterpret).decline = differs_in_width;
   add(t, "BitwiseNot", [](N, X x) { return !x; });
-  add(t, "Cast", cast_to);
+  add(t, "Cast", cast_to).since = 6;
   add(t, "CastLike", cast_to);
   add(t, "Ceil", [](N, X x) { return ceil(x); });
   add(t, "Cos", [](N, X x) { return cos(x); });
@@ -138,8 +136,7 @@ void add_activations(OperatorTable& t) {
   add(t, "Softsign", [](N, X x) { return x / (abs(x) + 1.0F); });
   add(t, "Swish", [](N n, X x) { return x * sigmoid(x * n.real("alpha", 1)); });
   add(t, "Tanh", [](N, X x) { return tanh(x); });
-  add(t, "ThresholdedRelu", [](N n, X x) { return select(x > n.real("alpha", 1), x, 0); }).since =
-      1;
+  add(t, "ThresholdedRelu", [](N n, X x) { return select(x > n.real("alpha", 1), x, 0); });
 }
 
 void add_fused_activations(OperatorTable& t) {

@@ -1,0 +1,74 @@
+// TfIdfVectorizer over integer tokens.
+#include <algorithm>
+
+#include "kernels/reduce/reduce.h"
+#include "kernels/scatter/scatter.h"
+#include "onnx/lowering.h"
+
+namespace fuselage::onnx {
+namespace {
+
+template <typename T>
+Value table_of(Graph& graph, DType dtype, const std::vector<T>& elements) {
+  const auto bytes = std::as_bytes(std::span(elements));
+  return graph.constant(dtype, {elements.size()}, {bytes.begin(), bytes.end()});
+}
+
+// How often each of `grams`, [count, n], occurs in each row of `tokens`.
+Value count_grams(Value tokens, Value grams, int64_t max_skip) {
+  const int64_t n = grams.dim(1).pin();
+  const Dim length = tokens.dim(1);
+  const Shape window = {n == 1 ? 1 : min(max_skip, length) + 1, length};
+  return reduce(tokens.graph(), Reducer::Sum, DType::F32, {tokens.dim(0), grams.dim(0)}, window,
+                [&](const Index& i, const Index& r) {
+                  const Expr fits = r[1] + (r[0] + 1) * (n - 1) < length;
+                  Expr matches = fits;
+                  for (int64_t k = 0; k < n; ++k) {
+                    const Expr token = tokens.at({i[0], r[1] + (r[0] + 1) * k}, fits);
+                    matches = matches & equal(cast(Type::I64, token), grams.at({i[1], k}));
+                  }
+                  return matches;
+                });
+}
+
+Value tf_idf(Lowering& c) {
+  const Value x = c.input(0);
+  require(x.rank() == 1 || x.rank() == 2, "the input has rank {}, not 1 or 2", x.rank());
+  const Value tokens = reshape(x, {x.rank() == 1 ? 1 : x.dim(0), x.dim(-1)});
+  const Value pool = table_of(c.graph, DType::I64, c.node.integers("pool_int64s"));
+  const std::vector<int64_t> indexes = c.node.integers("ngram_indexes");
+  require(!indexes.empty() && std::ranges::min(indexes) >= 0, "ngram_indexes is empty or negative");
+  const Value columns = table_of(c.graph, DType::I64, indexes);
+  const std::vector<int64_t> starts = join(c.node.integers("ngram_counts"), {pool.size().pin()});
+
+  Value counts = fill(c.graph, DType::F32, {tokens.dim(0), Dim(std::ranges::max(indexes)) + 1}, 0);
+  Dim first = 0;
+  for (int64_t n = 1; n < std::ssize(starts); ++n) {
+    const Dim count = (Dim(starts[n]) - starts[n - 1]) / n;
+    const Value grams = reshape(slice(pool, 0, starts[n - 1], count * n), {count, n});
+    const Value targets = slice(columns, 0, first, count);
+    first = first + count;
+    if (n < c.node.integer("min_gram_length") || n > c.node.integer("max_gram_length")) continue;
+    const Value found = count_grams(tokens, grams, c.node.integer("max_skip_count"));
+    const auto update = [&](const Index& i) {
+      return Update{{i[0], cast(Type::Index, targets.at({i[1]}))}, found.at(i)};
+    };
+    counts = scatter(counts, found.shape(), update, Combine::Add);
+  }
+
+  const std::string mode = c.node.text("mode");
+  require(mode == "TF" || mode == "IDF" || mode == "TFIDF", "mode {} is unknown", mode);
+  const Value weights = c.node.has("weights") && mode != "TF"
+                            ? table_of(c.graph, DType::F32, c.node.reals("weights"))
+                            : fill(c.graph, DType::F32, {}, 1);
+  const Value result = elementwise(DType::F32, {counts, weights}, [&](const auto& e) {
+    return (mode == "IDF" ? min(e[0], 1.0F) : e[0]) * e[1];
+  });
+  return x.rank() == 1 ? reshape(result, {result.size()}) : result;
+}
+
+}  // namespace
+
+void add_ngrams(OperatorTable& t) { t.add_value("TfIdfVectorizer", tf_idf); }
+
+}  // namespace fuselage::onnx
