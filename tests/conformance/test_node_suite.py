@@ -25,4 +25,5 @@ def test_node(case):
         with pytest.raises(Exception, match="fallback to CPU EP has been explicitly disabled"):
             Session(case.model)
         pytest.xfail(KNOWN_FAILURES[case.name])
-    case.check(Session(case.model).ort)
+    session = Session(case.model)
+    case.check(session.ort)

@@ -123,8 +123,7 @@ std::string Printer::division(const Expr& expr, const std::string& a, const std:
                                           : fmt::format("{} / {}", a, b);
   }
   if (expr.type() != Type::Index) {
-    return fmt::format("{}_{}({}, {})", quotient ? "div" : "rem", type_name(expr.type()),
-                       a, b);
+    return fmt::format("{}_{}({}, {})", quotient ? "div" : "rem", type_name(expr.type()), a, b);
   }
   const auto divisor = static_cast<uint64_t>(expr->args[1].as_integer().value_or(0));
   if (std::has_single_bit(divisor) && divisor < (uint64_t{1} << 31)) {

@@ -35,7 +35,8 @@ Value mel_weight_matrix(Lowering& c) {
   // The bins at which the triangles start, peak and end. Rounding down needs float64.
   std::vector<int32_t> edges;
   for (int64_t k = 0; k < bands + 2; ++k) {
-    const double at = mel(3) + (mel(4) - mel(3)) * static_cast<double>(k) / static_cast<double>(bands + 2);
+    const double at =
+        mel(3) + (mel(4) - mel(3)) * static_cast<double>(k) / static_cast<double>(bands + 2);
     const double bin = std::floor(static_cast<double>(length + 1) * 700 * (std::pow(10, at) - 1) /
                                   static_cast<double>(rate));
     require(bin >= 0 && bin <= static_cast<double>(length), "an edge frequency is out of range");

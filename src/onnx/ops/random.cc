@@ -21,12 +21,14 @@ Shape shape_of(Lowering& c) {
 }
 
 Value scaled(Lowering& c, Value noise, float scale, float offset) {
-  return elementwise(c.output_type(), {noise}, [&](const auto& x) { return x[0] * scale + offset; });
+  return elementwise(c.output_type(), {noise},
+                     [&](const auto& x) { return x[0] * scale + offset; });
 }
 
 Value random_uniform(Lowering& c) {
   const float low = c.node.real("low", 0);
-  return scaled(c, uniform_noise(c.graph, shape_of(c), key_of(c)), c.node.real("high", 1) - low, low);
+  return scaled(c, uniform_noise(c.graph, shape_of(c), key_of(c)), c.node.real("high", 1) - low,
+                low);
 }
 
 Value random_normal(Lowering& c) {
@@ -49,9 +51,10 @@ Value multinomial(Lowering& c) {
   const Value running = scan(Reducer::Sum, weights, 1);
   const Shape shape = {logits.dim(0), c.node.integer("sample_size", 1)};
   const Value draws = uniform_noise(c.graph, shape, key_of(c));
-  return reduce(c.graph, Reducer::Sum, DType::I32, shape, {last}, [&](const Index& i, const Index& r) {
-    return running.at({i[0], r[0]}) <= draws.at(i) * running.at({i[0], last});
-  });
+  return reduce(c.graph, Reducer::Sum, DType::I32, shape, {last},
+                [&](const Index& i, const Index& r) {
+                  return running.at({i[0], r[0]}) <= draws.at(i) * running.at({i[0], last});
+                });
 }
 
 void dropout(Lowering& c) {
