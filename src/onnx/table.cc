@@ -20,8 +20,6 @@ void add_normalization(OperatorTable& table);
 void add_pooling(OperatorTable& table);
 void add_quantization(OperatorTable& table);
 void add_ngrams(OperatorTable& table);
-void add_normalization(OperatorTable& table);
-void add_pooling(OperatorTable& table);
 void add_random(OperatorTable& table);
 void add_rearrange(OperatorTable& table);
 void add_recurrent(OperatorTable& table);
@@ -58,8 +56,6 @@ OperatorTable build_table() {
   add_pooling(table);
   add_quantization(table);
   add_ngrams(table);
-  add_normalization(table);
-  add_pooling(table);
   add_random(table);
   add_rearrange(table);
   add_recurrent(table);
