@@ -1,0 +1,91 @@
+"""RNN, GRU and LSTM."""
+
+import numpy as np
+import pytest
+
+from harness import (
+    SMALL_DEVICES,
+    Session,
+    assert_close,
+    assert_matches_cpu,
+    check,
+    make_model,
+    node,
+    random,
+)
+
+GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
+FEATURES = 6
+
+
+def parameters(op, hidden, directions=1):
+    width = GATES[op] * hidden
+    return {
+        "w": random(directions, width, FEATURES) / 3,
+        "r": random(directions, width, hidden, seed=1) / np.float32(2 * hidden**0.5),
+        "b": random(directions, 2 * width) / 3,
+    }
+
+
+@pytest.mark.parametrize("hidden", [5, 261])
+@pytest.mark.parametrize(
+    ("op", "attributes"),
+    [("RNN", {}), ("GRU", {}), ("GRU", {"linear_before_reset": 1}), ("LSTM", {})],
+)
+def test_both_directions_with_ragged_lengths(op, attributes, hidden):
+    inputs = {"x": random(4, 3, FEATURES), "n": np.int32([4, 0, 2]), "h": random(2, 3, hidden)}
+    outputs = "y,last"
+    if op == "LSTM":
+        inputs |= {"c": random(2, 3, hidden, seed=1), "p": random(2, 3 * hidden)}
+        outputs += ",cell"
+    ports = ",".join(["x", "w", "r", "b", *list(inputs)[1:]])
+    layer = node(op, ports, outputs, hidden_size=hidden, direction="bidirectional", **attributes)
+    check(layer, inputs, parameters(op, hidden, 2), outputs, **SMALL_DEVICES["minimal"])
+
+
+def test_options():
+    layer = node(
+        "LSTM",
+        "x,w,r,b",
+        hidden_size=7,
+        direction="reverse",
+        clip=0.8,
+        input_forget=1,
+        activations=["HardSigmoid", "Softsign", "ScaledTanh"],
+        activation_alpha=[0.3, 1.5],
+        activation_beta=[0.4, 0.7],
+    )
+    check(layer, {"x": random(5, 2, FEATURES)}, parameters("LSTM", 7))
+
+
+def test_batch_first_layout():
+    x, weights = random(5, 2, FEATURES), parameters("GRU", 4)
+
+    def run(layout, x):
+        layer = node("GRU", "x,w,r,b", "y,h", hidden_size=4, layout=layout)
+        return Session(make_model(layer, {"x": x}, weights, "y,h")).run({"x": x})
+
+    (y, h), (y_first, h_first) = run(0, x), run(1, x.swapaxes(0, 1).copy())
+    assert_close(y_first, y.transpose(2, 0, 1, 3))
+    assert_close(h_first, h.swapaxes(0, 1))
+
+
+def test_the_length_is_symbolic_and_may_be_long():
+    layer = node("LSTM", "x,w,r,b", "y,h", hidden_size=4)
+    example = {"x": random(2, 1, FEATURES)}
+    model = make_model(
+        layer, example, parameters("LSTM", 4), "y,h", shapes={"x": ["t", 1, FEATURES]}
+    )
+    session = Session(model)
+    session.run({"x": random(40, 1, FEATURES)})
+    cost = session.cost_of({"x": random(43, 1, FEATURES)})
+    assert cost["pipelines_created"] == 0
+    assert cost["dispatches"] <= 4
+    assert_matches_cpu(session, model, {"x": random(40000, 1, FEATURES)})
+
+
+def test_a_length_beyond_the_sequence_fails_the_run():
+    inputs = {"x": random(3, 1, FEATURES), "n": np.int32([4])}
+    model = make_model(node("RNN", "x,w,r,b,n", hidden_size=2), inputs, parameters("RNN", 2))
+    with pytest.raises(Exception, match="RNN"):
+        Session(model).run(inputs)
