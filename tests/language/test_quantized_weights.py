@@ -104,6 +104,23 @@ def test_a_norm_costs_no_dispatch(rows, device):
     assert session.cost_of(inputs)["dispatches"] == 1
 
 
+@pytest.mark.parametrize(("device", "dispatches"), [("full", 2), ("minimal", 3)])
+def test_a_gated_layer_takes_both_matrices_at_once(device, dispatches):
+    nodes = [node("SimplifiedLayerNormalization", "x,gain", "normal")]
+    weights = {"gain": random(96)}
+    layers = {"gate": ("normal", 96, 70), "up": ("normal", 96, 70), "y": ("gated", 70, 8)}
+    for seed, (name, (source, depth, columns)) in enumerate(layers.items()):
+        product, own, _ = quantized_product(depth, columns, zeros="packed", source=source)
+        product.input[1:] = [name + key for key in own]
+        product.output[0] = name
+        nodes.append(product)
+        weights |= {name + key: np.roll(value, seed, 0) for key, value in own.items()}
+    nodes[3:3] = [node("Sigmoid", "gate", "open"), node("Mul", "open,up", "gated")]
+    inputs = {"x": random(1, 1, 96)}
+    session = check(nodes, inputs, weights, **SMALL_DEVICES[device])
+    assert session.cost_of(inputs)["dispatches"] == dispatches
+
+
 def test_weights_of_the_wrong_size_are_named():
     product, weights, _ = quantized_product(64, 8)
     inputs = {"x": random(1, 64)}

@@ -1,9 +1,9 @@
-// A team of LANES threads shares the depth of ROWS rows by 4 * QUADS columns.
+// A team of LANES threads shares the depth of ROWS rows by 4 * QUADS columns of each matrix.
 const PARTS = ${LANES}u / ${SUBGROUP};
 const SUMS = ${ROWS}u * ${QUADS};
 const QUADS_PER_WORD = 8u / ${BITS};
 
-var<workgroup> partial: array<vec4<f32>, ${THREADS} / ${SUBGROUP} * SUMS>;
+var<workgroup> partial: array<vec4<f32>, ${THREADS} / ${SUBGROUP} * SUMS * ${MATRICES}>;
 #if NORMALIZES
 var<workgroup> partial_squares: array<f32, ${THREADS} / ${SUBGROUP} * ${ROWS}>;
 #end
@@ -36,20 +36,24 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) p
   let first_quad = (group / ${ROW_TEAMS} * (${THREADS} / ${LANES}) + team) * ${QUADS};
 #repeat r ROWS
   var squares${r} = 0.0;
+#repeat m MATRICES
 #repeat q QUADS
-  var total${r}_${q} = vec4<f32>();
+  var total${r}_${m}${q} = vec4<f32>();
+#end
 #end
 #end
 
   for (var chunk = lane; chunk < ${CHUNKS}; chunk += ${LANES}) {
     // All the reads are in flight before the first is needed.
+#repeat m MATRICES
 #repeat q QUADS
 #repeat c 4
-    let words${q}_${c} = load_words((first_quad + ${q}) * 4 + ${c}, chunk);
-    let scale${q}_${c} = load_scale((first_quad + ${q}) * 4 + ${c}, chunk);
-    let zero${q}_${c} = load_zero((first_quad + ${q}) * 4 + ${c}, chunk);
+    let words${m}${q}_${c} = load_words${m}((first_quad + ${q}) * 4 + ${c}, chunk);
+    let scale${m}${q}_${c} = load_scale${m}((first_quad + ${q}) * 4 + ${c}, chunk);
+    let zero${m}${q}_${c} = load_zero${m}((first_quad + ${q}) * 4 + ${c}, chunk);
 #repeat r ROWS
-    var sum${r}_${q}_${c} = 0.0;
+    var sum${r}_${m}${q}_${c} = 0.0;
+#end
 #end
 #end
 #end
@@ -71,32 +75,38 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) p
       let x${r} = input${r}[${k}];
 #end
 #end
+#repeat m MATRICES
 #repeat q QUADS
 #repeat c 4
-      let codes${q}_${c} = decode(words${q}_${c}[WORD / 4][WORD % 4] >> SHIFT, zero${q}_${c});
+      let codes${m}${q}_${c} = decode(words${m}${q}_${c}[WORD / 4][WORD % 4] >> SHIFT, zero${m}${q}_${c});
 #repeat r ROWS
-      sum${r}_${q}_${c} = add_dot(sum${r}_${q}_${c}, codes${q}_${c}, x${r});
+      sum${r}_${m}${q}_${c} = add_dot(sum${r}_${m}${q}_${c}, codes${m}${q}_${c}, x${r});
+#end
 #end
 #end
 #end
     }
 #end
 #repeat r ROWS
+#repeat m MATRICES
 #repeat q QUADS
-    total${r}_${q} += vec4(sum${r}_${q}_0, sum${r}_${q}_1, sum${r}_${q}_2, sum${r}_${q}_3) *
-                      vec4(scale${q}_0, scale${q}_1, scale${q}_2, scale${q}_3);
+    total${r}_${m}${q} += vec4(sum${r}_${m}${q}_0, sum${r}_${m}${q}_1, sum${r}_${m}${q}_2, sum${r}_${m}${q}_3) *
+                      vec4(scale${m}${q}_0, scale${m}${q}_1, scale${m}${q}_2, scale${m}${q}_3);
+#end
 #end
 #end
   }
 
 #repeat r ROWS
+#repeat m MATRICES
 #repeat q QUADS
 #if SUBGROUPS
-  total${r}_${q} = subgroupAdd(total${r}_${q});
+  total${r}_${m}${q} = subgroupAdd(total${r}_${m}${q});
 #end
   if (member == 0) {
-    partial[part * SUMS + ${r} * ${QUADS} + ${q}] = total${r}_${q};
+    partial[(part * SUMS + ${r} * ${QUADS} + ${q}) * ${MATRICES} + ${m}] = total${r}_${m}${q};
   }
+#end
 #end
 #if NORMALIZES
 #if SUBGROUPS
@@ -110,16 +120,18 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) p
   workgroupBarrier();
   if (lane < SUMS) {
     let row = lane / ${QUADS};
-    var total = vec4<f32>();
+    var total = array<vec4<f32>, 2>();
     var squares = 0.0;
-    for (var p = 0u; p < PARTS; p++) {
-      total += partial[(team * PARTS + p) * SUMS + lane];
+    for (var p = team * PARTS; p < (team + 1) * PARTS; p++) {
+#repeat m MATRICES
+      total[${m}] += partial[(p * SUMS + lane) * ${MATRICES} + ${m}];
+#end
 #if NORMALIZES
-      squares += partial_squares[(team * PARTS + p) * ${ROWS} + row];
+      squares += partial_squares[p * ${ROWS} + row];
 #end
     }
-#if NORMALIZES
-    total *= norm_factor(squares);
+#repeat m MATRICES
+    total[${m}] *= norm_factor(squares);
 #end
     store(first_row + row, first_quad + lane % ${QUADS}, total);
   }

@@ -101,6 +101,9 @@ Value append(Lowering& c, size_t past_input, Value tokens, const Lengths& length
   Value base =
       c.has_input(past_input) ? c.input(past_input) : fill(c.graph, tokens.dtype(), shape, 0);
   require_shape(base, shape, "the past");
+  // Exporters leave the cache's depth open; declaring it anew lets kernels use whole vectors.
+  if (base->kind == fuselage::Node::Kind::Input)
+    base = c.graph.input(base->input, base.dtype(), shape);
   require(shape[2] + tokens.dim(2) >= lengths.longest(),
           "total_sequence_length is {}, but the past and the new tokens hold only {}",
           lengths.longest().hint(), (shape[2] + tokens.dim(2)).hint());
