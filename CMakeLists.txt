@@ -41,6 +41,13 @@ else()
   target_compile_options(fuselage PUBLIC -Wall -Wextra -Wno-sign-compare
     -Wno-missing-field-initializers)
 endif()
+# Parsing these is half of each file's compile time. Compiler caches work better without.
+if(NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  target_precompile_headers(fuselage PRIVATE <algorithm> <array> <cmath> <deque> <filesystem>
+    <functional> <map> <memory> <mutex> <numeric> <optional> <set> <span> <string> <unordered_map>
+    <unordered_set> <variant> <vector> <fmt/format.h> <fmt/ranges.h>)
+  set_property(SOURCE src/base/fmt_instance.cc PROPERTY SKIP_PRECOMPILE_HEADERS ON)
+endif()
 if(FUSELAGE_SANITIZE)
   target_compile_options(fuselage PUBLIC -fsanitize=${FUSELAGE_SANITIZE} -fno-sanitize-recover=all
     -fno-omit-frame-pointer -g1)

@@ -40,7 +40,7 @@ namespace {
 // Past this many atoms an expression costs more to evaluate than it is likely to save.
 constexpr int kMaxWeight = 400;
 constexpr int64_t kHuge = int64_t{1} << 62;
-constexpr int64_t kMaxSymbol = int64_t{1} << 31;
+constexpr int64_t kMaxSymbol = INT32_MAX;
 
 int64_t checked_add(int64_t a, int64_t b) {
   using Limits = std::numeric_limits<int64_t>;

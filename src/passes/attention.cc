@@ -1,59 +1,13 @@
 #include "kernels/attention/attention.h"
 
-#include <algorithm>
-
 #include "graph/math.h"
 #include "graph/views.h"
 #include "kernels/rows/rows.h"
+#include "passes/chains.h"
 #include "passes/passes.h"
 
 namespace fuselage {
 namespace {
-
-constexpr int kMaxChainLength = 10;
-
-using Predicate = std::function<bool(const Node&)>;
-
-// The one node satisfying `wanted` that `node` is, or reads through a short chain of maps.
-const Node* find_source(const Node& node, const Predicate& wanted, int steps = kMaxChainLength) {
-  if (wanted(node)) return &node;
-  if (node.kind != Node::Kind::Map || steps == 0) return nullptr;
-  HashSet seen;
-  for (const Expr& load : loads_of(node)) {
-    const bool as_large = product(load->node->shape).hint() == product(node.shape).hint();
-    if (!as_large || !seen.insert(load->node->hash).second) continue;
-    if (const Node* found = find_source(*load->node, wanted, steps - 1)) return found;
-  }
-  return nullptr;
-}
-
-const Node* find_source(const Expr& body, const Predicate& wanted) {
-  const Node* found = nullptr;
-  visit(body, [&](const Expr& part) {
-    if (found == nullptr && part->op == Op::Load) found = find_source(*part->node, wanted);
-  });
-  return found;
-}
-
-// Writes `body` as a function of Arg 0, the element of `source` at flat `position`, if it is one.
-std::optional<Expr> in_terms_of(const Expr& body, const Node& source, const Expr& position) {
-  const Predicate is_source = [&](const Node& node) { return &node == &source; };
-  bool matches = true;
-  std::function<Expr(const Expr&)> open = [&](const Expr& part) {
-    if (part->op != Op::Load || !matches) return part;
-    if (part->node != &source) {
-      return find_source(*part->node, is_source) != nullptr ? rewrite(inline_load(part), open)
-                                                            : part;
-    }
-    matches =
-        part->args.back().is_true() &&
-        flatten(std::span(part->args).first(source.shape.size()), source.shape).same_as(position);
-    return Expr::arg(0, Type::F32);
-  };
-  Expr result = rewrite(body, open);
-  // A longer chain would leave the scores in memory, and an enormous one is not worth fusing.
-  return matches && result->tree_size < 2000 ? std::optional(result) : std::nullopt;
-}
 
 void recognize(Value second) {
   const ProductSizes sizes = sizes_of(*second.node());

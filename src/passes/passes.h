@@ -9,6 +9,8 @@ namespace fuselage {
 
 // Replaces product, elementwise changes, softmax, product by one attention node.
 void recognize_attention(Graph& graph, std::span<const Value> outputs);
+// Replaces a sum along the last axis, and a map of it and its input, by one row kernel.
+void recognize_row_norms(Graph& graph, std::span<const Value> outputs);
 // Turns products of one activation with several weights, such as Q, K and V, into one.
 void merge_projections(Graph& graph, std::span<const Value> outputs);
 // Lets each primitive pick its tiles and stages.

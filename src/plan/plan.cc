@@ -41,6 +41,7 @@ class Planner {
     collect_outputs();
     if (fusion) {
       recognize_attention(graph_, outputs_);
+      recognize_row_norms(graph_, outputs_);
       merge_projections(graph_, outputs_);
     }
     for (const Value value : graph_.live_nodes(outputs_)) {

@@ -131,6 +131,22 @@ def test_a_residual_block_is_two_dispatches_between_layout_changes():
     assert session.cost_of(inputs)["dispatches"] == 1 + 3 * 2 + 2
 
 
+@pytest.mark.parametrize(("axis", "dispatches"), [(-1, 1), (1, 2)])
+def test_a_spelled_out_rms_norm_is_one_dispatch_along_the_last_axis(axis, dispatches):
+    nodes = [
+        node("Mul", "x,x", "square"),
+        node("ReduceMean", "square,axis", "mean"),
+        node("Add", "mean,epsilon", "padded"),
+        node("Sqrt", "padded", "root"),
+        node("Reciprocal", "root", "factor"),
+        node("Mul", "x,factor", "normal"),
+        node("Mul", "normal,scale"),
+    ]
+    inputs = {"x": random(2, 36, 36)}
+    weights = {"axis": [axis], "epsilon": np.float32(1e-5), "scale": random(36)}
+    assert check(nodes, inputs, weights).cost_of(inputs)["dispatches"] == dispatches
+
+
 def test_nodes_that_are_declined_run_on_another_provider():
     nodes = [
         node("Relu", "x", "a"),

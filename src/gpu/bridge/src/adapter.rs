@@ -34,9 +34,14 @@ pub struct AdapterInfo {
 }
 
 /// The edge of the largest square tile with f16 operands and f32 sums, or 0.
-fn matrix_tile(adapter: &wgpu::Adapter) -> u32 {
+pub fn matrix_tile(adapter: &wgpu::Adapter) -> u32 {
     let needed = Features::EXPERIMENTAL_COOPERATIVE_MATRIX | Features::SHADER_F16;
     if !adapter.features().contains(needed) {
+        return 0;
+    }
+    // Lavapipe offers them at any vector width, but at others fails to open or crashes compiling.
+    let info = adapter.get_info();
+    if info.device_type == wgpu::DeviceType::Cpu && info.subgroup_max_size != 8 {
         return 0;
     }
     let tiles = adapter.cooperative_matrix_properties();

@@ -1,6 +1,6 @@
 //! Opening a device and noticing its loss.
 
-use crate::adapter::Instance;
+use crate::adapter::{matrix_tile, Instance};
 use crate::failure::{attempt, record, report, Failure, Outcome, Status};
 use crate::{give, release};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -40,13 +40,15 @@ pub unsafe extern "C" fn fb_device_open(
 ) -> Status {
     report(attempt(|| {
         let adapter = &instance.adapters[index as usize];
-        let wanted = Features::SHADER_F16
+        let mut wanted = Features::SHADER_F16
             | Features::SHADER_INT64
             | Features::SUBGROUP
             | Features::SUBGROUP_BARRIER
             | Features::IMMEDIATES
-            | Features::TIMESTAMP_QUERY
-            | Features::EXPERIMENTAL_COOPERATIVE_MATRIX;
+            | Features::TIMESTAMP_QUERY;
+        if matrix_tile(adapter) > 0 {
+            wanted |= Features::EXPERIMENTAL_COOPERATIVE_MATRIX;
+        }
         let descriptor = wgpu::DeviceDescriptor {
             required_features: adapter.features() & wanted,
             required_limits: adapter.limits(),
