@@ -2,11 +2,28 @@
 
 import numpy as np
 import pytest
-from harness import SMALL_DEVICES, Session, assert_close, cpu_session, make_model, node, random
+from harness import (
+    SMALL_DEVICES,
+    Session,
+    assert_close,
+    cpu_session,
+    make_model,
+    node,
+    our_devices,
+    random,
+)
 from onnx import TensorProto
 
 DEVICES = pytest.mark.parametrize("device", SMALL_DEVICES)
 FLOATS = pytest.mark.parametrize("dtype", [np.float32, np.float16])
+
+
+def expects_matrix_units(dtype, device):
+    metadata = our_devices()[0].ep_metadata
+    offered = "matrices" in metadata["features"]
+    # The lavapipe that the test command installs has them, so they cannot go untested unnoticed.
+    assert offered or not ("Mesa 26" in metadata["driver"] and "256 bits" in metadata["name"])
+    return offered and dtype == np.float16 and device == "full"
 
 
 def against_f32(nodes, inputs, weights, dtype, device, outputs="y"):
@@ -42,7 +59,7 @@ def test_matmul(a, b, dtype, device):
         node("MatMul", "a,b"), {"a": random(*a)}, {"b": random(*b)}, dtype, device
     )
     uses_matrix_units = any("matmul matrix" in kernel for kernel in kernels)
-    assert uses_matrix_units == (dtype == np.float16 and device == "full" and a[-2] > 4)
+    assert uses_matrix_units == (expects_matrix_units(dtype, device) and a[-2] > 4)
 
 
 @FLOATS
@@ -153,5 +170,5 @@ def test_attention_is_one_dispatch(form, queries, keys, depth, value_depth, dtyp
     }
     weights = {"scale": np.array(2, np.float32), "zero": np.array(0, np.float32)}
     (kernel,) = against_f32(attention_nodes(form), inputs, weights, dtype, device)
-    matrix_units = dtype == np.float16 and device == "full"
+    matrix_units = expects_matrix_units(dtype, device)
     assert kernel.startswith("attention matrix" if matrix_units else "attention plain")
