@@ -10,13 +10,16 @@ void add_attention(OperatorTable& table);
 void add_block_quantized(OperatorTable& table);
 void add_convolution(OperatorTable& table);
 void add_einsum(OperatorTable& table);
+void add_experts(OperatorTable& table);
 void add_fourier(OperatorTable& table);
 void add_filters(OperatorTable& table);
+void add_gates(OperatorTable& table);
 void add_gathers(OperatorTable& table);
 void add_group_query(OperatorTable& table);
 void add_linear(OperatorTable& table);
 void add_losses(OperatorTable& table);
 void add_normalization(OperatorTable& table);
+void add_paged_attention(OperatorTable& table);
 void add_pooling(OperatorTable& table);
 void add_quantization(OperatorTable& table);
 void add_ngrams(OperatorTable& table);
@@ -31,6 +34,7 @@ void add_selection(OperatorTable& table);
 void add_rms_norms(OperatorTable& table);
 void add_rotary(OperatorTable& table);
 void add_shapes(OperatorTable& table);
+void add_stateful(OperatorTable& table);
 void add_unary(OperatorTable& table);
 
 namespace {
@@ -46,13 +50,16 @@ OperatorTable build_table() {
   add_block_quantized(table);
   add_convolution(table);
   add_einsum(table);
+  add_experts(table);
   add_fourier(table);
   add_filters(table);
+  add_gates(table);
   add_gathers(table);
   add_group_query(table);
   add_linear(table);
   add_losses(table);
   add_normalization(table);
+  add_paged_attention(table);
   add_pooling(table);
   add_quantization(table);
   add_ngrams(table);
@@ -67,6 +74,7 @@ OperatorTable build_table() {
   add_rms_norms(table);
   add_rotary(table);
   add_shapes(table);
+  add_stateful(table);
   add_unary(table);
   return table;
 }

@@ -3,6 +3,8 @@
 #include <bit>
 #include <unordered_map>
 
+#include "onnx/twin_weights.h"
+
 namespace fuselage::onnx {
 
 // The state of one call of Tracer::trace.
@@ -79,6 +81,9 @@ class Stretch {
     if (value < 0) return {};
     if (const auto found = values_.find(value); found != values_.end()) return found->second;
     const ValueInfo& info = tracer_.model_.values[value];
+    if (const auto twin = tracer_.twin_of_.find(value); twin != tracer_.twin_of_.end())
+      return reshape(value_of(twin->second),
+                     {info.weight->shape.begin(), info.weight->shape.end()});
     if (info.weight) return values_[value] = constant_of(trace_.graph, *info.weight);
 
     const std::vector<int64_t>& sizes = tensors_.shape(value);
@@ -148,6 +153,7 @@ Tracer::Tracer(Model model, LoweringOptions options) : model_(std::move(model)),
   model_.values.emplace_back();
   last_reader_.assign(model_.values.size(), -1);
   last_reader_[run_identity_value()] = std::ssize(steps_);
+  twin_of_ = find_twin_weights(model_);
   is_output_.resize(model_.values.size());
   for (const int value : model_.outputs) is_output_[value] = true;
   for (int64_t at = 0; at < std::ssize(steps_); ++at) {

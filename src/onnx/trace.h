@@ -75,6 +75,7 @@ class Tracer {
   std::vector<Step> steps_;
   std::vector<int64_t> last_reader_;
   std::vector<bool> is_output_;
+  std::map<int, int> twin_of_;
   std::map<std::tuple<int, bool, size_t>, History> history_;
 };
 

@@ -5,7 +5,7 @@ import pytest
 
 from harness import SMALL_DEVICES, Session, assert_close, cpu_session, make_model, node, random
 
-PORTS = "q,k,v,past_k,past_v,last,total,cos,sin,positions,bias,sink"
+PORTS = "q,k,v,past_k,past_v,last,total,cos,sin,positions,bias,sink,,,q_gain,k_gain"
 OUTPUTS = "y,present_k,present_v"
 
 
@@ -126,6 +126,18 @@ def test_a_long_context_takes_the_second_rotary_table(length, first_row):
     inputs = make_inputs(1, [length], capacity=10, extras="rotary")
     actual = Session(model_for(inputs), multiRotaryCacheConcatOffset="6").run(inputs)
     inputs |= {name: np.roll(inputs[name], -first_row, 0) for name in ("cos", "sin")}
+    assert_same_where_defined(actual, cpu_session(model_for(inputs)).run(None, inputs), inputs)
+
+
+def test_heads_are_normalised_before_they_turn():
+    inputs = make_inputs(3, [7], extras="rotary")
+    gains = {"q_gain": random(16), "k_gain": random(16, seed=1)}
+    model = model_for(inputs | gains)
+    actual = Session(model).run(inputs | gains)
+    for name in "qk":
+        heads = inputs[name].reshape(-1, 16)
+        normal = heads / np.sqrt(np.mean(heads**2, 1, keepdims=True) + 1e-6) * gains[f"{name}_gain"]
+        inputs[name] = normal.reshape(inputs[name].shape)
     assert_same_where_defined(actual, cpu_session(model_for(inputs)).run(None, inputs), inputs)
 
 

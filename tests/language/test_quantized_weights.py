@@ -158,3 +158,18 @@ def test_gather_from_nibbles(kind, lowest):
         codes = rng.integers(lowest, lowest + 16, shape).ravel()
         model.graph.initializer.append(helper.make_tensor(name, kind, shape, codes))
     assert_matches_cpu(Session(model), model, inputs)
+
+
+def test_a_tied_embedding_is_uploaded_once():
+    product, weights, _ = quantized_product(512, 4096)
+    nodes = [
+        node("Reshape", "b,shape", "table"),
+        node("GatherBlockQuantized", "table,i,s", "x", block_size=32, **MS),
+        product,
+    ]
+    inputs = {"i": np.array([4000])}
+    earlier = check(node("Neg", "i"), inputs)
+    before = earlier.counters()["bytes_uploaded"]
+    session = check(nodes, inputs, weights | {"shape": np.array([4096, -1])})
+    size = weights["b"].nbytes + weights["s"].nbytes
+    assert size <= session.counters()["bytes_uploaded"] - before < 1.1 * size

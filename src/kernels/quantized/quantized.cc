@@ -207,16 +207,19 @@ Value multiply_few_rows(Value x, const QuantizedMatrix& w) {
        by_block(w.zero)});
 }
 
-// A small code as a float. Setting it into a mantissa is several times faster than converting.
-Expr code_as_float(const Expr& code) { return bitcast(Type::F32, code | 0x4b000000) - 8388608.0F; }
-
 }  // namespace
 
 Value as_words(Value bytes) {
   Graph& graph = bytes.graph();
   const Shape shape = {bytes.size() / 4};
-  if (bytes->kind == Node::Kind::Constant)
-    return graph.constant(Hash(bytes->hash).add("words"), DType::U32, shape, bytes->reader);
+  // A constant, reshaped or not, is uploaded as it is.
+  const Expr position = Expr::var(0, bytes.size());
+  const Expr load = bytes.at_flat(position);
+  const Node* source = load->node;
+  if (source != nullptr && source->kind == Node::Kind::Constant &&
+      load.same_as(Value(source).at_flat(position)) && product(source->shape) == bytes.size()) {
+    return graph.constant(Hash(source->hash).add("words"), DType::U32, shape, source->reader);
+  }
   const auto word = [&](const Index& i) {
     Expr result = zero(Type::U32);
     for (int byte = 0; byte < 4; ++byte)
@@ -229,6 +232,8 @@ Value as_words(Value bytes) {
 Expr code_in(const Expr& word, const Expr& position, int bits) {
   return (word >> position % (32 / bits) * bits) & ((1 << bits) - 1);
 }
+
+Expr code_as_float(const Expr& code) { return bitcast(Type::F32, code | 0x4b000000) - 8388608.0F; }
 
 Value multiply_quantized(Value x, const QuantizedMatrix& w) {
   Graph& graph = x.graph();

@@ -22,6 +22,8 @@ struct QuantizedMatrix {
 Value as_words(Value bytes);
 // Code `position` of those that `word` and its neighbours hold, as U32.
 Expr code_in(const Expr& word, const Expr& position, int bits);
+// Several times faster than a conversion.
+Expr code_as_float(const Expr& code);
 
 // `x` is [rows, depth]; gives [rows, columns].
 Value multiply_quantized(Value x, const QuantizedMatrix& weights);

@@ -1,6 +1,8 @@
 // Operators on weights that are quantised in blocks.
+#include <array>
 #include <bit>
 
+#include "kernels/matmul/matmul.h"
 #include "kernels/quantized/quantized.h"
 #include "onnx/lowering.h"
 
@@ -87,7 +89,7 @@ Value gather_block_quantized(Lowering& c) {
   const auto code_at = [&](Value codes, const Shape& shape, const Index& i) {
     if (!packed) return codes.at(i);
     const Expr row = flatten(part(i, 0, -1), part(shape, 0, -1));
-    if (codes->kind != fuselage::Node::Kind::Constant || !codes.dim(-1).surely_multiple_of(4))
+    if (!codes->constant || !codes.dim(-1).surely_multiple_of(4))
       return packed_code(codes, row, i.back(), shape.back(), bits);
     // As MatMulNBits reads it, so that an embedding tied to the output layer is held once.
     const Expr word = as_words(codes).at({row * (codes.dim(-1) / 4) + i.back() / (32 / bits)});
@@ -107,9 +109,39 @@ Value gather_block_quantized(Lowering& c) {
   });
 }
 
+// What the codes of bitsandbytes' two formats, FP4 and NF4, stand for.
+constexpr std::array<std::array<float, 16>, 2> kBnb4Levels = {{
+    {0, 1 / 192.0F, 2 / 3.0F, 1, 1 / 3.0F, 0.5F, 1 / 6.0F, 0.25F, 0, -1 / 192.0F, -2 / 3.0F, -1,
+     -1 / 3.0F, -0.5F, -1 / 6.0F, -0.25F},
+    {-1, -0.69619280F, -0.52507305F, -0.39491749F, -0.28444138F, -0.18477343F, -0.09105004F, 0,
+     0.07958030F, 0.16093020F, 0.24611230F, 0.33791524F, 0.44070983F, 0.56261700F, 0.72295684F, 1},
+}};
+
+Value matmul_bnb4(Lowering& c) {
+  const Shape shape = {c.node.integer("N"), c.node.integer("K")};
+  const int64_t block_size = c.node.integer("block_size");
+  const int64_t format = c.node.integer("quant_type");
+  require(format == 0 || format == 1, "quant_type is {}, not 0 (FP4) or 1 (NF4)", format);
+  require_size(c.input(1), ceil_div(product(shape), 2), "B");
+  require_size(c.input(2), ceil_div(product(shape), block_size), "absmax");
+  const auto bytes = std::as_bytes(std::span(kBnb4Levels.at(format)));
+  const Value levels = c.graph.constant(DType::F32, {16}, {bytes.begin(), bytes.end()});
+  const auto weight = [&](const Index& i) {
+    const Expr at = flatten(i, shape);
+    const Expr code = code_in(c.input(1).at_flat(at / 2), 1 - at % 2, 4);
+    return levels.at({code}) * c.input(2).at_flat(at / block_size);
+  };
+  const Value weights = c.graph.map(c.output_type(), shape, weight, Placement::Inline);
+  return matmul(c.input(0), c.node.integer("transB", 1) != 0 ? transpose(weights, {1, 0}) : weights,
+                c.output_type());
+}
+
 }  // namespace
 
 void add_block_quantized(OperatorTable& t) {
+  t.add_value("MatMulBnb4", matmul_bnb4, kMicrosoft).decline = [](const Node& node) {
+    return decline_format(4, node.integer("block_size"));
+  };
   t.add_value("MatMulNBits", matmul_n_bits, kMicrosoft).decline = [](const Node& node) -> Reason {
     if (node.integer("weight_prepacked", 0) != 0)
       return "its weights are packed for another provider";

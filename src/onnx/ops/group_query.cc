@@ -1,5 +1,4 @@
 // GroupQueryAttention: attention over a cache that is updated in place.
-#include "kernels/rows/rows.h"
 #include "kernels/scatter/scatter.h"
 #include "onnx/ops/heads.h"
 
@@ -58,33 +57,15 @@ class Lengths {
   int origin_;
 };
 
-HeadAttention new_tokens(Lowering& c) {
-  const int64_t heads = c.node.integer("num_heads");
-  const int64_t key_heads = c.node.integer("kv_num_heads");
-  require(heads > 0 && key_heads > 0, "the numbers of heads must be positive");
-  if (c.has_input(kKey)) {
-    return {split_heads(c.input(kQuery), heads, "the query"),
-            split_heads(c.input(kKey), key_heads, "the key"),
-            split_heads(c.input(kValue), key_heads, "the value")};
-  }
-  const Value all = split_heads(c.input(kQuery), heads + 2 * key_heads, "the packed QKV");
-  return {slice(all, 1, 0, heads), slice(all, 1, heads, key_heads),
-          slice(all, 1, heads + key_heads, key_heads)};
-}
-
-Value normalize_heads(Lowering& c, Value x, Value gain) {
-  require_shape(gain, {x.dim(3)}, "a norm's weight");
-  const Value normal = rms_norm(x, -1, c.node.real("qk_norm_epsilon", 1e-6F));
-  return elementwise(x.dtype(), {normal, gain}, [](const auto& v) { return v[0] * v[1]; });
-}
-
 Value rotate_tokens(Lowering& c, Value x, const Lengths& lengths) {
   // Models with one table for short contexts and one for long ones keep them end to end.
   const int64_t second_table = c.options.rotary_cache_offset;
   const int64_t offset = second_table > 0 && lengths.longest() > second_table ? second_table : 0;
   if (c.has_input(kPositions) && !lengths.first_prompt())
     require_shape(c.input(kPositions), {x.dim(0), x.dim(2)}, "position_ids");
-  const auto position = [&](const Expr& batch, const Expr& token) {
+  const auto position = [&](const Index& i) {
+    const Expr& batch = i[0];
+    const Expr& token = i[2];
     if (!c.has_input(kPositions)) return lengths.past(batch) + token + offset;
     const Value given = c.input(kPositions);
     return (lengths.first_prompt() ? given.at_flat(0) + token : given.at({batch, token})) + offset;
@@ -119,7 +100,7 @@ Value append(Lowering& c, size_t past_input, Value tokens, const Lengths& length
 }
 
 void group_query_attention(Lowering& c) {
-  HeadAttention a = new_tokens(c);
+  HeadAttention a = grouped_heads(c.node, c.input(kQuery), c.inputs[kKey], c.inputs[kValue]);
   const Dim added = a.query.dim(2);
   require_shape(a.key, {a.query.dim(0), a.key.dim(1), a.key.dim(2), a.query.dim(3)}, "the key");
   require_shape(a.value, a.key.shape(), "the value");
@@ -127,10 +108,8 @@ void group_query_attention(Lowering& c) {
   const bool borrows = a.key.dim(2) == 0 && added > 0;
   require(borrows || a.key.dim(2) == added, "the query and the key differ in length");
   const Lengths lengths(c, a.query.dim(0), added);
-  if (c.has_input(kQueryGain) || c.has_input(kKeyGain)) {
-    a.query = normalize_heads(c, a.query, c.input(kQueryGain));
-    a.key = normalize_heads(c, a.key, c.input(kKeyGain));
-  }
+  if (c.has_input(kQueryGain) || c.has_input(kKeyGain))
+    normalize_heads(c.node, a, c.input(kQueryGain), c.input(kKeyGain));
   if (c.node.integer("do_rotary", 0) != 0) {
     a.query = rotate_tokens(c, a.query, lengths);
     if (!borrows) a.key = rotate_tokens(c, a.key, lengths);
@@ -153,8 +132,7 @@ void group_query_attention(Lowering& c) {
                     min(end, lengths.total(batch))};
   };
   if (c.has_input(kSink)) {
-    require_shape(c.input(kSink), {a.query.dim(1)}, "head_sink");
-    a.sink = [&](const Expr& head) { return c.input(kSink).at({head}); };
+    a.add_sinks(c.input(kSink));
   } else if (c.node.integer("smooth_softmax", 0) == 1) {
     a.sink = [](const Expr&) { return Expr(0.0F); };
   }

@@ -70,13 +70,13 @@ Value rotate(Value x, const Dim& width, bool interleaved, const Angle& angle) {
 }
 
 Value rotate_by_position(Value x, const Dim& width, bool interleaved, Value cosines, Value sines,
-                         const std::function<Expr(const Expr&, const Expr&)>& position) {
+                         const Body& position) {
   require(cosines.rank() == 2 && cosines.dim(0) > 0 && cosines.dim(1) >= width / 2,
           "a cosine cache of shape {} cannot rotate {} elements", text_of(cosines.shape()),
           width.hint());
   require_shape(sines, cosines.shape(), "the sine cache");
   return rotate(x, width, interleaved, [&](const Index& i) {
-    const Expr wanted = position(i[0], i[2]);
+    const Expr wanted = position(i);
     const Expr row = check(clamp(cast(Type::Index, wanted), 0, cosines.dim(0) - 1),
                            (wanted >= 0) & (wanted < cosines.dim(0)), x.graph().origin());
     return std::pair(cosines.at({row, i[3]}), sines.at({row, i[3]}));
@@ -97,6 +97,11 @@ void HeadAttention::add_softcap(float cap) {
       [cap](const Expr& x, const Index&) { return cap > 0 ? tanh(x * (1 / cap)) * cap : x; });
 }
 
+void HeadAttention::add_sinks(Value sinks) {
+  require_shape(sinks, {query.dim(1)}, "head_sink");
+  sink = [sinks](const Expr& head) { return sinks.at({head}); };
+}
+
 Value HeadAttention::result() const {
   const Attention a = flat_form(*this, steps.size());
   return reshape(attend(query.graph(), query.dtype(), a),
@@ -112,6 +117,30 @@ Value HeadAttention::scores(size_t step_count, bool hide_invisible) const {
 Value HeadAttention::weights() const {
   return reshape(attention_weights(query.graph(), query.dtype(), flat_form(*this, steps.size())),
                  score_shape());
+}
+
+HeadAttention grouped_heads(const Node& node, Value query, Value key, Value value) {
+  const int64_t heads = node.integer("num_heads");
+  const int64_t key_heads = node.integer("kv_num_heads");
+  require(heads > 0 && key_heads > 0, "the numbers of heads must be positive");
+  require(query && !key == !value, "it needs a query, and a key and a value together or neither");
+  if (key) {
+    return {split_heads(query, heads, "the query"), split_heads(key, key_heads, "the key"),
+            split_heads(value, key_heads, "the value")};
+  }
+  const Value all = split_heads(query, heads + 2 * key_heads, "the packed QKV");
+  return {slice(all, 1, 0, heads), slice(all, 1, heads, key_heads),
+          slice(all, 1, heads + key_heads, key_heads)};
+}
+
+void normalize_heads(const Node& node, HeadAttention& attention, Value query_gain, Value key_gain) {
+  const auto normalize = [&](Value x, Value gain) {
+    require_shape(gain, {x.dim(3)}, "a norm's weight");
+    const Value normal = rms_norm(x, -1, node.real("qk_norm_epsilon", 1e-6F));
+    return elementwise(x.dtype(), {normal, gain}, [](const auto& v) { return v[0] * v[1]; });
+  };
+  attention.query = normalize(attention.query, query_gain);
+  attention.key = normalize(attention.key, key_gain);
 }
 
 }  // namespace fuselage::onnx

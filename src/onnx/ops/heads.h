@@ -14,9 +14,9 @@ Value join_heads(Value x);
 // [batch, head, sequence, pair].
 using Angle = std::function<std::pair<Expr, Expr>(const Index&)>;
 Value rotate(Value x, const Dim& width, bool interleaved, const Angle& angle);
-// The same, with the angles in a row of each table for every `position(batch, sequence)`.
+// The same, with the angles in a row of each table for every `position` of such a place.
 Value rotate_by_position(Value x, const Dim& width, bool interleaved, Value cosines, Value sines,
-                         const std::function<Expr(const Expr&, const Expr&)>& position);
+                         const Body& position);
 
 // Changes a score at [batch, head, query, key].
 using ScoreStep = std::function<Expr(const Expr& score, const Index& at)>;
@@ -35,11 +35,17 @@ struct HeadAttention {
   Shape score_shape() const;
   void add_bias(Value bias);
   void add_softcap(float cap);
+  void add_sinks(Value sinks);
   Value result() const;
   // For the operators' optional outputs: scaled products after the first `step_count` steps, and
   // what the softmax makes of them all.
   Value scores(size_t step_count, bool hide_invisible) const;
   Value weights() const;
 };
+
+// Split by the node's num_heads and kv_num_heads. Without a key, the query holds all three.
+HeadAttention grouped_heads(const Node& node, Value query, Value key, Value value);
+// Applies an RMS normalisation to each head of the query and of the key.
+void normalize_heads(const Node& node, HeadAttention& attention, Value query_gain, Value key_gain);
 
 }  // namespace fuselage::onnx

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "onnx/model.h"
+
+namespace fuselage::onnx {
+
+// Large byte tensors that repeat an earlier one in another shape, each with that one's value.
+// ONNX Runtime makes such a copy when it folds the Reshape that ties a quantised embedding to the
+// output layer.
+std::map<int, int> find_twin_weights(const Model& model);
+
+}  // namespace fuselage::onnx

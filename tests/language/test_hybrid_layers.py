@@ -1,0 +1,202 @@
+"""Linear attention, experts, gates and the other operators of recent language models."""
+
+import numpy as np
+import pytest
+
+from harness import Session, assert_close, check, make_model, node, random
+
+MS = {"domain": "com.microsoft"}
+
+
+def random_bytes(*shape):
+    return np.random.default_rng(shape).integers(0, 256, shape, np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("rule", "query_heads", "key_heads", "tokens", "decay", "past"),
+    [
+        ("linear", 4, 2, 5, 0, False),
+        ("gated", 2, 2, 1, 2 * 6, True),
+        ("delta", 1, 1, 9, 0, True),
+        ("gated_delta", 4, 2, 7, 2, True),
+    ],
+)
+def test_linear_attention(rule, query_heads, key_heads, tokens, decay, past):
+    inputs = {
+        "q": random(3, tokens, query_heads * 6),
+        "k": random(3, tokens, key_heads * 6, seed=1) / 3,
+        "v": random(3, tokens, 2 * 7),
+        "past": random(3, 2, 6, 7) if past else None,
+        "decay": -abs(random(3, tokens, decay)) if decay else None,
+        "beta": abs(random(3, tokens, 2, seed=1)) / 3 if "delta" in rule else None,
+    }
+    names = ",".join("" if x is None else name for name, x in inputs.items())
+    attributes = {"q_num_heads": query_heads, "kv_num_heads": 2, "update_rule": rule}
+    attention = node("LinearAttention", names, "y,state", **attributes, **MS)
+    check(attention, {name: x for name, x in inputs.items() if x is not None}, outputs="y,state")
+
+
+@pytest.mark.parametrize(
+    ("shape", "past", "attributes"),
+    [
+        ((2, 6, 9), None, {}),
+        ((2, 6, 1), (2, 6, 3), {"activation": "silu"}),
+        ((2, 5, 2, 3), (2, 6, 2, 3), {"channels_last": 1, "dilation": 2}),
+    ],
+)
+def test_causal_convolution(shape, past, attributes):
+    inputs = {"x": random(*shape)} | ({"past": random(*past)} if past else {})
+    names = "x,w,b,past" if past else "x,w,b"
+    convolution = node("CausalConvWithState", names, "y,state", **attributes, **MS)
+    check(convolution, inputs, {"w": random(6, 1, 4), "b": random(6)}, "y,state")
+
+
+@pytest.mark.parametrize(("dtype", "past"), [(np.int64, False), (np.int32, True)])
+def test_ngram_hashes(dtype, past):
+    inputs = {"ids": random_bytes(2, 5).astype(dtype)}
+    inputs |= {"past": random_bytes(2, 2).astype(dtype)} if past else {}
+    large = np.iinfo(dtype).max
+    weights = {
+        "m": np.array([large // 3, -7, large], dtype),
+        "n": np.array([5, 97, 11, 1009], dtype),
+    }
+    attributes = {"max_ngram_size": 3, "n_head_per_ngram": 2, "pad_id": 9}
+    names = "ids,m,n,past" if past else "ids,m,n"
+    check(
+        node("NGramHashMapping", names, "y,state", **attributes, **MS), inputs, weights, "y,state"
+    )
+
+
+@pytest.mark.parametrize(
+    ("op", "shapes", "outputs"),
+    [
+        ("GatedAdd", [(2, 3, 5), (2, 3, 5), (2, 3, 1)], "y"),
+        ("GatedRMSNorm", [(2, 3, 18), (6,), (2, 3, 18)], "y"),
+        ("LinearAttentionGate", [(2, 3, 5), (5,), (5,), (2, 3, 5)], "y,beta"),
+        ("EngramGate", [(2, 3, 2, 9), (2, 3, 2, 9), (2, 3, 9), (2, 9), (2, 9)], "y"),
+    ],
+)
+def test_gates(op, shapes, outputs):
+    inputs = {f"x{i}": random(*shape, seed=i) for i, shape in enumerate(shapes)}
+    check(node(op, ",".join(inputs), outputs, **MS), inputs, outputs=outputs)
+
+
+@pytest.mark.parametrize("attributes", [{"scale": 0.5}, {"mrope_layout": 1, "interleaved": 1}])
+def test_multimodal_rotary(attributes):
+    inputs = {"x": random(2, 3, 32), "at": random_bytes(3, 2, 3).astype(np.int64) % 9}
+    attributes = attributes | {"num_heads": 2}
+    rotary = node("MRotaryEmbedding", "x,at,cos,sin", mrope_section=[5, 2, 1], **attributes, **MS)
+    check(rotary, inputs, {"cos": np.cos(random(9, 8)), "sin": np.sin(random(9, 8))})
+
+
+@pytest.mark.parametrize(("kind", "rows"), [(0, 1), (1, 9)])
+def test_bitsandbytes_product(kind, rows):
+    product = node("MatMulBnb4", "x,b,scales", K=21, N=7, block_size=16, quant_type=kind, **MS)
+    check(product, {"x": random(rows, 21)}, {"b": random_bytes(74), "scales": random(10)})
+
+
+@pytest.mark.parametrize(
+    ("bits", "block", "zeros", "routed", "normalize"),
+    [
+        (4, 0, False, False, 1),
+        (4, 16, True, False, 0),
+        (8, 0, True, True, 1),
+        (2, 16, False, True, 0),
+    ],
+)
+def test_experts(bits, block, zeros, routed, normalize):
+    experts, width, inner = 5, 64, 128
+    weights = {}
+    for layer, (columns, depth) in {"1": (2 * inner, width), "2": (width, inner)}.items():
+        shape = (experts, columns, depth // block) if block else (experts, columns)
+        weights["w" + layer] = random_bytes(experts, columns, depth * bits // 8)
+        weights["s" + layer] = random(*shape) / (2 << bits)
+        weights["b" + layer] = random(experts, columns, seed=1)
+        if zeros:
+            weights["z" + layer] = random_bytes(*shape[:-1], shape[-1] * bits // 8)
+    inputs = {"x": random(1, 3, width), "logits": random(3, experts)}
+    inputs |= {"shares": abs(random(3, experts, seed=1))} if routed else {}
+    names = [
+        "x",
+        "logits",
+        "w1",
+        "s1",
+        "b1",
+        "w2",
+        "s2",
+        "b2",
+        "",
+        "",
+        "",
+        "z1",
+        "z2",
+        "",
+        "shares",
+    ]
+    attributes = {"activation_type": "swiglu", "swiglu_fusion": 1, "swiglu_limit": 3.0, "k": 2}
+    attributes |= {"activation_alpha": 1.7, "activation_beta": 1.0, "expert_weight_bits": bits}
+    attributes |= {"normalize_routing_weights": normalize} | (
+        {"block_size": block} if block else {}
+    )
+    given = ",".join(name if name in inputs | weights else "" for name in names)
+    check(node("QMoE", given, **attributes, **MS), inputs, weights)
+
+
+@pytest.mark.parametrize("activation", ["relu", "silu"])
+def test_experts_with_a_third_layer(activation):
+    weights, matrices = {}, []
+    for seed, layer in enumerate("123"):
+        codes = weights["w" + layer] = np.roll(random_bytes(3, 6, 6), seed)
+        scales = weights["s" + layer] = random(3, 6, seed=seed) / 99
+        matrices.append((codes - 128.0) * scales[..., None])
+    inputs = {"x": random(4, 6), "logits": random(4, 3)}
+    attributes = {"activation_type": activation, "expert_weight_bits": 8}
+    mixture = node("QMoE", "x,logits,w1,s1,,w2,s2,,w3,s3", **attributes, **MS)
+    first, second, third = (matrix[inputs["logits"].argmax(1)] for matrix in matrices)
+    gate = first @ inputs["x"][..., None]
+    gate = np.maximum(gate, 0) if activation == "relu" else gate / (1 + np.exp(-gate))
+    expected = second @ (gate * (third @ inputs["x"][..., None]))
+    assert_close(Session(make_model(mixture, inputs, weights)).run(inputs)[0], expected[..., 0])
+
+
+@pytest.mark.parametrize(("window", "causal", "mapped"), [(-1, 1, False), (4, 0, True)])
+def test_paged_attention(window, causal, mapped):
+    pasts, added, table = [17, 0, 3], [1, 4, 2], np.array([[3, 0], [1, -1], [4, -1]], np.int32)
+    tokens = [(row, pasts[row] + i) for row in range(3) for i in range(added[row])]
+    angles = random(32, 4)
+    inputs = {"q": random(7, 32), "k": random(7, 16), "v": random(7, 16, seed=1)}
+    inputs |= {"keys": random(5, 16, 2, 8), "values": random(5, 16, 2, 8, seed=1)}
+    inputs |= {"cos": np.cos(angles), "sin": np.sin(angles)}
+    inputs = {name: x.astype(np.float16) for name, x in inputs.items()}
+    inputs |= {"starts": np.cumsum([0, *added], dtype=np.int32), "table": table}
+    inputs["pasts"] = np.array(pasts, np.int32)
+
+    def slot(row, position):
+        return table[row, position // 16] * 16 + position % 16
+
+    def rotated(name):
+        x = inputs[name].astype(np.float64).reshape(7, -1, 8)
+        turned = (x[..., :4] + 1j * x[..., 4:]) * np.exp(1j * angles[[p for _, p in tokens], None])
+        return np.concatenate([turned.real, turned.imag], -1)
+
+    slots = np.array([slot(*token) for token in tokens], np.int32)
+    keys, values = (inputs[n].astype(np.float64).reshape(80, 2, 8) for n in ("keys", "values"))
+    keys[slots], values[slots] = rotated("k"), inputs["v"].reshape(7, 2, 8)
+    expected = []
+    for query, (row, position) in zip(rotated("q"), tokens, strict=True):
+        first = max(position + 1 - window, 0) if window > 0 else 0
+        seen = slot(row, np.arange(first, position + 1 if causal else pasts[row] + added[row]))
+        weights = np.exp(np.einsum("hd,khd->hk", query, keys[seen].repeat(2, 1)) / np.sqrt(8))
+        weights /= weights.sum(1, keepdims=True)
+        expected.append(np.einsum("hk,khd->hd", weights, values[seen].repeat(2, 1)).ravel())
+
+    inputs |= {"slots": slots} if mapped else {}
+    names = "q,k,v,keys,values,starts,pasts,table,cos,sin" + (",slots" if mapped else "")
+    attributes = {"num_heads": 4, "kv_num_heads": 2, "local_window_size": window, "do_rotary": 1}
+    outputs = "y,new_keys,new_values"
+    attention = node("PagedAttention", names, outputs, is_causal=causal, **attributes, **MS)
+    session = Session(make_model(attention, inputs, outputs=outputs))
+    for actual, wanted in zip(session.run(inputs), (np.array(expected), keys, values), strict=True):
+        assert_close(actual, wanted.reshape(actual.shape))
+    with pytest.raises(Exception, match=r"PagedAttention.*out of range"):
+        session.run(inputs | {"table": table + 2})
