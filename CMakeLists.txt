@@ -67,5 +67,7 @@ if(FUSELAGE_BUILD_TESTS)
   file(GLOB unit_tests CONFIGURE_DEPENDS tests/unit/*.cc)
   add_executable(unit_tests ${unit_tests})
   target_link_libraries(unit_tests PRIVATE fuselage GTest::gtest_main)
+  set_property(SOURCE tests/unit/operator_docs_test.cc PROPERTY COMPILE_DEFINITIONS
+    FUSELAGE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
   add_test(NAME unit_tests COMMAND unit_tests)
 endif()

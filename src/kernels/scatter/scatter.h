@@ -11,7 +11,7 @@ struct Update {
 };
 
 // `base` with one update applied for each point of `extents`, in no set order.
-// 64-bit elements can only be replaced.
+// 64-bit elements cannot be multiplied.
 Value scatter(Value base, const Shape& extents, const std::function<Update(const Index&)>& update,
               Combine combine = Combine::Replace);
 
