@@ -37,7 +37,7 @@ def test_top_k_follows_changing_sizes():
 @pytest.mark.parametrize("shape", [(), (0, 3), (5, 31, 43)])
 def test_non_zero_and_compress_follow_the_data(shape):
     x = random(*shape)
-    nodes = [node("NonZero", "m"), node("Reshape", "m,flat", "f"), node("Compress", "x,f", "z")]
+    nodes = [node("NonZero", "m"), node("Reshape", "m,flat", "f"), node("Reshape", "x,flat", "v"), node("Compress", "v,f", "z")]
     model = make_model(nodes, {"x": x, "m": np.array(x > 0)}, {"flat": [-1]}, "y,z")
     session = Session(model)
     for threshold in [0, 9, -9, 1, 2]:

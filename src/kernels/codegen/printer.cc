@@ -154,6 +154,9 @@ std::string Printer::operation(const Expr& expr, const std::vector<std::string>&
     case Op::Call:
       return fmt::format("{}({})", expr->function->name, fmt::join(args, ", "));
     case Op::Cast:
+      // Widening and changing signedness are two steps: in one, naga extends by the wrong sign.
+      if (const Type from = expr->args[0].type(); is_wide(expr.type()) && !is_real(from))
+        return fmt::format("{}({}({}))", type, is_unsigned(from) ? "u64" : "i64", args[0]);
       return fmt::format("{}({})", type, args[0]);
     case Op::Bitcast:
       return fmt::format("bitcast<{}>({})", type, args[0]);

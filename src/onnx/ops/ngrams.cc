@@ -41,30 +41,30 @@ Value tf_idf(Lowering& c) {
   const Value columns = table_of(c.graph, DType::I64, indexes);
   const std::vector<int64_t> starts = join(c.node.integers("ngram_counts"), {pool.size().pin()});
 
+  const std::string mode = c.node.text("mode");
+  require(mode == "TF" || mode == "IDF" || mode == "TFIDF", "mode {} is unknown", mode);
+  const Value weights = c.node.has("weights") && mode != "TF"
+                            ? table_of(c.graph, DType::F32, c.node.reals("weights"))
+                            : fill(c.graph, DType::F32, columns.shape(), 1);
+
   Value counts = fill(c.graph, DType::F32, {tokens.dim(0), Dim(std::ranges::max(indexes)) + 1}, 0);
   Dim first = 0;
   for (int64_t n = 1; n < std::ssize(starts); ++n) {
     const Dim count = (Dim(starts[n]) - starts[n - 1]) / n;
     const Value grams = reshape(slice(pool, 0, starts[n - 1], count * n), {count, n});
     const Value targets = slice(columns, 0, first, count);
+    const Value scales = slice(weights, 0, first, count);
     first = first + count;
     if (n < c.node.integer("min_gram_length") || n > c.node.integer("max_gram_length")) continue;
     const Value found = count_grams(tokens, grams, c.node.integer("max_skip_count"));
     const auto update = [&](const Index& i) {
-      return Update{{i[0], cast(Type::Index, targets.at({i[1]}))}, found.at(i)};
+      const Expr frequency = mode == "IDF" ? min(found.at(i), 1.0F) : found.at(i);
+      return Update{{i[0], cast(Type::Index, targets.at({i[1]}))}, frequency * scales.at({i[1]})};
     };
     counts = scatter(counts, found.shape(), update, Combine::Add);
   }
 
-  const std::string mode = c.node.text("mode");
-  require(mode == "TF" || mode == "IDF" || mode == "TFIDF", "mode {} is unknown", mode);
-  const Value weights = c.node.has("weights") && mode != "TF"
-                            ? table_of(c.graph, DType::F32, c.node.reals("weights"))
-                            : fill(c.graph, DType::F32, {}, 1);
-  const Value result = elementwise(DType::F32, {counts, weights}, [&](const auto& e) {
-    return (mode == "IDF" ? min(e[0], 1.0F) : e[0]) * e[1];
-  });
-  return x.rank() == 1 ? reshape(result, {result.size()}) : result;
+  return x.rank() == 1 ? reshape(counts, {counts.size()}) : counts;
 }
 
 }  // namespace
