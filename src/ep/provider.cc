@@ -73,7 +73,9 @@ void Provider::compile(std::span<const OrtGraph*> graphs, const OrtNode** fused_
   for (size_t i = 0; i < graphs.size(); ++i) {
     onnx::Model model = GraphReader::read_model(graphs[i], fused_nodes[i]);
     const size_t node_count = model.nodes.size();
-    nodes.push_back(std::make_unique<CompiledNode>(std::move(model), device_, options_.program,
+    ProgramOptions options = options_.program;
+    options.conditional = get<const OrtNode*>(api().Graph_GetParentNode, graphs[i]) != nullptr;
+    nodes.push_back(std::make_unique<CompiledNode>(std::move(model), device_, std::move(options),
                                                    report_.program_counters(), runs_));
     report_.add_partition(node_count);
   }

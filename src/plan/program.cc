@@ -174,6 +174,9 @@ class Program::Impl {
     } catch (const LiveTensors::NeedsInputs&) {
       // A shape depends on what an input holds, so the first run plans.
       return;
+    } catch (const Error&) {
+      // A branch that is never taken need not fit its inputs. If it is taken, that run fails.
+      if (!options_.conditional) throw;
     }
   }
 

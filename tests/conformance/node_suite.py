@@ -12,8 +12,6 @@ import onnxruntime as ort
 from onnx import TensorProto, helper, numpy_helper
 from onnx.backend.test.loader import load_model_tests
 
-from harness import cpu_session
-
 TYPE_NAMES = "BOOL INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64 FLOAT16 BFLOAT16 FLOAT"
 TYPES = {getattr(TensorProto, name) for name in TYPE_NAMES.split()}
 
@@ -41,8 +39,12 @@ class Case:
                 self._compare(_from_ort(actual), reference)
 
     def passes_on_cpu(self):
+        settings = ort.SessionOptions()
+        settings.log_severity_level = 4
+        settings.intra_op_num_threads = 1
         try:
-            self.check(cpu_session(self.model))
+            source = self.model.SerializeToString()
+            self.check(ort.InferenceSession(source, settings, ["CPUExecutionProvider"]))
         except Exception:
             return False
         return True
