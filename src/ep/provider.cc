@@ -60,6 +60,8 @@ void Provider::fill_function_table() {
 }
 
 void Provider::claim(const OrtGraph* graph, OrtEpGraphSupportInfo* support) {
+  // A graph is compiled right after it is claimed, as views that have forgotten their parent.
+  options_.program.conditional = get<const OrtNode*>(api().Graph_GetParentNode, graph) != nullptr;
   std::vector<DeclinedNode> declined = claim_nodes(graph, support, options_.cpu_nodes);
   for (const auto& [node, op, reason] : declined) {
     logger_.info(fmt::format("{} node \"{}\" is not claimed: {}", op, node, reason));
@@ -73,9 +75,7 @@ void Provider::compile(std::span<const OrtGraph*> graphs, const OrtNode** fused_
   for (size_t i = 0; i < graphs.size(); ++i) {
     onnx::Model model = GraphReader::read_model(graphs[i], fused_nodes[i]);
     const size_t node_count = model.nodes.size();
-    ProgramOptions options = options_.program;
-    options.conditional = get<const OrtNode*>(api().Graph_GetParentNode, graphs[i]) != nullptr;
-    nodes.push_back(std::make_unique<CompiledNode>(std::move(model), device_, std::move(options),
+    nodes.push_back(std::make_unique<CompiledNode>(std::move(model), device_, options_.program,
                                                    report_.program_counters(), runs_));
     report_.add_partition(node_count);
   }

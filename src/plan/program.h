@@ -23,7 +23,7 @@ struct ProgramOptions {
   bool f16_products = false;  // lets f32 products round their operands to use matrix units
   bool poison = false;        // fills working buffers with garbage before each run, for tests
   bool profile = false;
-  bool conditional = false;  // a branch or a loop's body, which may never run
+  bool conditional = false;         // a branch or a loop's body, which may never run
   int max_pending_dispatches = 0;   // per submission; 0 chooses
   int64_t rotary_cache_offset = 0;  // multiRotaryCacheConcatOffset
   std::filesystem::path dump_directory;

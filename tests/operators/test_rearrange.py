@@ -18,7 +18,11 @@ def test_pads_longer_than_the_axis(mode, dtype):
 
 @pytest.mark.parametrize("mode", ["constant", "edge", "reflect"])
 def test_negative_pads_crop(mode):
-    check(node("Pad", "x,p,v", mode=mode), {"x": random(9, 13)}, {"p": [-2, 3, 2, -4], "v": np.float32(7)})
+    check(
+        node("Pad", "x,p,v", mode=mode),
+        {"x": random(9, 13)},
+        {"p": [-2, 3, 2, -4], "v": np.float32(7)},
+    )
 
 
 def test_pad_of_opset_2_and_of_an_empty_tensor():
@@ -33,7 +37,10 @@ def test_tile_then_trilu():
 
 @pytest.mark.parametrize("mode", ["DCR", "CRD"])
 def test_depth_to_space_and_back(mode):
-    nodes = [node("DepthToSpace", "x", blocksize=3, mode=mode), node("SpaceToDepth", "y", "z", blocksize=3)]
+    nodes = [
+        node("DepthToSpace", "x", blocksize=3, mode=mode),
+        node("SpaceToDepth", "y", "z", blocksize=3),
+    ]
     check(nodes, {"x": random(2, 18, 5, 7)}, outputs="y,z")
 
 
@@ -60,13 +67,20 @@ def test_scatter_reduces_colliding_updates(reduction, dtype):
 
 
 def test_half_scatter_sums_accumulate_in_f32():
-    inputs = {"x": np.zeros(1, np.float16), "i": np.zeros(4096, np.int32), "u": np.ones(4096, np.float16)}
+    inputs = {
+        "x": np.zeros(1, np.float16),
+        "i": np.zeros(4096, np.int32),
+        "u": np.ones(4096, np.float16),
+    }
     model = make_model(node("ScatterElements", "x,i,u", reduction="add"), inputs)
     assert Session(model).run(inputs)[0].tolist() == [4096]
 
 
 def test_scatter_with_no_indices_changes_nothing():
-    check(node("ScatterND", "x,i,u"), {"x": random(4, 3), "i": np.zeros((0, 1), np.int64), "u": random(0, 3)})
+    check(
+        node("ScatterND", "x,i,u"),
+        {"x": random(4, 3), "i": np.zeros((0, 1), np.int64), "u": random(0, 3)},
+    )
 
 
 @pytest.mark.parametrize("device", ["full", "minimal"])

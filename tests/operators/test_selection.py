@@ -8,7 +8,14 @@ from harness import SMALL_DEVICES, Session, assert_matches_cpu, check, make_mode
 
 @pytest.mark.parametrize(
     ("shape", "axis", "k"),
-    [((131, 8), 1, 2), ((3, 77, 2), 1, 77), ((2, 1025), 1, 1025), ((3000,), 0, 1500), ((2, 50257), 1, 40), ((3, 9), 1, 0)],
+    [
+        ((131, 8), 1, 2),
+        ((3, 77, 2), 1, 77),
+        ((2, 1025), 1, 1025),
+        ((3000,), 0, 1500),
+        ((2, 50257), 1, 40),
+        ((3, 9), 1, 0),
+    ],
 )
 @pytest.mark.parametrize("largest", [0, 1])
 def test_top_k_is_stable(shape, axis, k, largest):
@@ -37,13 +44,20 @@ def test_top_k_follows_changing_sizes():
 @pytest.mark.parametrize("shape", [(), (0, 3), (5, 31, 43)])
 def test_non_zero_and_compress_follow_the_data(shape):
     x = random(*shape)
-    nodes = [node("NonZero", "m"), node("Reshape", "m,flat", "f"), node("Reshape", "x,flat", "v"), node("Compress", "v,f", "z")]
+    nodes = [
+        node("NonZero", "m"),
+        node("Reshape", "m,flat", "f"),
+        node("Reshape", "x,flat", "v"),
+        node("Compress", "v,f", "z"),
+    ]
     model = make_model(nodes, {"x": x, "m": np.array(x > 0)}, {"flat": [-1]}, "y,z")
     session = Session(model)
     for threshold in [0, 9, -9, 1, 2]:
         mask = np.array(x > threshold)
         positions, values = session.run({"x": x, "m": mask})
-        np.testing.assert_array_equal(positions, np.array(np.nonzero(np.atleast_1d(mask))), strict=True)
+        np.testing.assert_array_equal(
+            positions, np.array(np.nonzero(np.atleast_1d(mask))), strict=True
+        )
         np.testing.assert_array_equal(values, x[mask], strict=True)
 
 
@@ -59,13 +73,17 @@ def test_non_max_suppression(centered, device):
     rng = np.random.default_rng(0)
     corners, sizes = rng.uniform(0, 30, (2, 1100, 2)), rng.uniform(3, 12, (2, 1100, 2))
     inputs = {
-        "boxes": np.concatenate([corners, sizes if centered else corners + sizes], 2, dtype=np.float32),
+        "boxes": np.concatenate(
+            [corners, sizes if centered else corners + sizes], 2, dtype=np.float32
+        ),
         "scores": random(2, 3, 1100),
         "most": np.array([2**62]),
         "iou": np.array([0.3], np.float32),
         "least": np.array([-1], np.float32),
     }
-    model = make_model(node("NonMaxSuppression", ",".join(inputs), center_point_box=centered), inputs)
+    model = make_model(
+        node("NonMaxSuppression", ",".join(inputs), center_point_box=centered), inputs
+    )
     session = Session(model, **SMALL_DEVICES[device])
     for most in [2**62, 7, 0]:
         assert_matches_cpu(session, model, {**inputs, "most": np.array([most])})

@@ -76,9 +76,9 @@ Value extreme_wide(Value base, const Shape& extents, const Updates& update, Comb
     const Update whole = update(i);
     return Update{whole.coords, low(whole.value, highs.at(whole.coords, whole.mask)), whole.mask};
   };
-  const Value lows =
-      scatter(elementwise(DType::U32, {base, highs}, [&](const auto& x) { return low(x[0], x[1]); }),
-              extents, each_low, combine);
+  const Value lows = scatter(
+      elementwise(DType::U32, {base, highs}, [&](const auto& x) { return low(x[0], x[1]); }),
+      extents, each_low, combine);
   return elementwise(base.dtype(), {highs, lows}, [](const auto& x) {
     return (cast(Type::U64, x[0]) << 32) | cast(Type::U64, x[1]);
   });

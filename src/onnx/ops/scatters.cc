@@ -16,7 +16,8 @@ Combine reduction_of(const Node& node) {
 }
 
 Reason needs_wide_atomics(const Node& node) {
-  if (reduction_of(node) != Combine::Multiply || bit_width(node.outputs.at(0).dtype) < 64) return {};
+  if (reduction_of(node) != Combine::Multiply || bit_width(node.outputs.at(0).dtype) < 64)
+    return {};
   return "multiplying into 64-bit elements needs atomics that WebGPU lacks";
 }
 
