@@ -40,3 +40,10 @@ def test_stft():
     y = run(node("STFT", "x,step,w"), {"x": x}, {"step": np.array(25), "w": window})
     frames = np.lib.stride_tricks.sliding_window_view(x[..., 0], 60, axis=1)[:, ::25]
     assert_close(y, parts(np.fft.rfft(frames.astype(np.float64) * window)))
+
+
+def test_the_phase_of_a_constant_signal_is_a_number():
+    sizes = {"step": np.array(4), "n": np.array(8)}
+    y = run(node("STFT", "x,step,,n"), {"x": np.ones((1, 16, 1), np.float32)}, sizes)
+    assert np.isfinite(y[..., 1] / y[..., 0]).all()
+    assert np.abs(y[:, :, 1:]).max() < 1e-6

@@ -5,6 +5,8 @@
 namespace fuselage::onnx {
 namespace {
 
+constexpr float kResidue = 1e-15F;
+
 Dim size_input(const Lowering& c, size_t index, std::string_view name) {
   require(c.input(index).size() == 1, "{} must have exactly one element", name);
   const Dim size = c.integers(index)[0];
@@ -70,7 +72,14 @@ Value stft(Lowering& c) {
         return c.has_input(2) ? sample * c.input(2).at({i[1]}) : sample;
       });
   const Dim bins = c.node.integer("onesided", 1) != 0 ? length / 2 + 1 : length;
-  return reshape(slice(fft(rows, false), 1, 0, bins), join(frames, {bins, 2}));
+  const Value spectrum = fft(rows, false);
+  // Exporters spell a phase as atan(imaginary / real), which is NaN where a bin cancels exactly.
+  // The CPU provider's rounding hides that, so such a bin gets a residue far below any rounding.
+  return c.graph.map(x.dtype(), join(frames, {bins, 2}), [&](const Index& i) {
+    const Expr row = flatten(part(i, 0, 2), frames);
+    const Expr value = spectrum.at({row, i[2], i[3]});
+    return select(equal(value, 0) & (i[3] < 1), abs(spectrum.at({row, 0, 0})) * kResidue, value);
+  });
 }
 
 }  // namespace
