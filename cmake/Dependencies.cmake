@@ -6,7 +6,7 @@ include_guard(GLOBAL)
 
 set(FUSELAGE_MIN_ORT_API 24)
 set(FUSELAGE_MIN_FMT 100000)
-set(FUSELAGE_MIN_RUST 1.87)
+set(FUSELAGE_MIN_RUST 1.90)
 
 # Installs packages into <build>/deps/<folder>, and sets <root> to the parent of include and bin.
 function(fuselage_conda_install root folder)
