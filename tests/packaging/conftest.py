@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from packaging_support import EXAMPLES, ROOT, pip_install, run
+from packaging_support import EXAMPLES, MIN_ORT, ROOT, pip_install, run
 
 import onnxruntime_ep_webgpu
 from workspace import conda_prefix
@@ -56,7 +56,8 @@ def onnxruntime_root():
     """ONNX Runtime's headers and C library."""
     if given := os.environ.get("ONNXRUNTIME_ROOT"):
         return Path(given).resolve()
-    prefix = conda_prefix("onnxruntime", "onnxruntime-cpp 1.24.* *_cpu")
+    # No newer than the oldest library that a test builds against with these headers.
+    prefix = conda_prefix("onnxruntime", f"onnxruntime-cpp >={MIN_ORT},<1.31 *_cpu")
     return prefix / "Library" if sys.platform == "win32" else prefix
 
 

@@ -33,12 +33,13 @@ def test_oldest_and_newest_runtime(site, model, requirement):
     assert (runtime / f"onnxruntime-{version}.dist-info").is_dir()
     assert "2 of 2 nodes run on the GPU" in run(*FUSELAGE, "check", model, env=env).stdout
     suites = (ROOT / "tests/tools", ROOT / "tests/runtime")
-    run(sys.executable, "-m", "pytest", "-q", *suites, env=env)
+    run(sys.executable, "-m", "pytest", "-q", "--tb=short", *suites, env=env)
 
 
 @pytest.mark.parametrize(
     ("version", "message"),
     [
+        ("1.24.1", f"needs ONNX Runtime {MIN_ORT} or later; this is 1.24.1"),
         ("1.23.2", f"needs ONNX Runtime {MIN_ORT} or later; this is 1.23.2"),
         ("1.22.1", "cannot register"),
         ("1.20.1", "ONNX Runtime 1.20.1 cannot load plugin providers"),
