@@ -31,9 +31,12 @@ int main(int, char** argv) {
     return std::string(device.EpVendor()) == "Fuselage";
   });
   if (gpu == devices.end()) return 1;
-  Ort::Session ours(env, argv[2],
-                    without_cpu().AppendExecutionProvider_V2(env, {*gpu}, Ort::KeyValuePairs()));
-  Ort::Session built_in(env, argv[2], without_cpu().AppendExecutionProvider("WebGPU"));
+  Ort::SessionOptions our_options = without_cpu();
+  our_options.AppendExecutionProvider_V2(env, {*gpu}, Ort::KeyValuePairs());
+  Ort::Session ours(env, argv[2], our_options);
+  Ort::SessionOptions built_in_options = without_cpu();
+  built_in_options.AppendExecutionProvider("WebGPU");
+  Ort::Session built_in(env, argv[2], built_in_options);
 
   float values[] = {1, 2, 3, 4};
   const int64_t shape[] = {1, 4};

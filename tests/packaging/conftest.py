@@ -4,8 +4,9 @@ import shutil
 import sys
 from pathlib import Path
 
+import onnxruntime
 import pytest
-from packaging_support import EXAMPLES, MIN_ORT, ROOT, pip_install, run
+from packaging_support import EXAMPLES, ROOT, pip_install, run
 
 import onnxruntime_ep_webgpu
 from workspace import conda_prefix
@@ -52,13 +53,21 @@ def model(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def onnxruntime_root():
+def onnxruntime_root(tmp_path_factory):
     """ONNX Runtime's headers and C library."""
     if given := os.environ.get("ONNXRUNTIME_ROOT"):
         return Path(given).resolve()
-    # No newer than the oldest library that a test builds against with these headers.
-    prefix = conda_prefix("onnxruntime", f"onnxruntime-cpp >={MIN_ORT},<1.31 *_cpu")
-    return prefix / "Library" if sys.platform == "win32" else prefix
+    if sys.platform != "linux":
+        pytest.skip("set ONNXRUNTIME_ROOT to an unpacked release of ONNX Runtime")
+    # The headers that the build uses, and the library that the Python package carries.
+    headers = conda_prefix("ort-headers", "--no-deps", "onnxruntime-cpp 1.24.* *_cpu") / "include"
+    (library,) = Path(onnxruntime.__file__).parent.glob("capi/libonnxruntime.so.*")
+    root = tmp_path_factory.mktemp("onnxruntime")
+    shutil.copytree(headers, root / "include")
+    (root / "lib").mkdir()
+    for name in ("libonnxruntime.so", "libonnxruntime.so.1"):
+        (root / "lib" / name).symlink_to(library)
+    return root
 
 
 @pytest.fixture
