@@ -94,6 +94,12 @@ void KernelWriter::function(std::string name, Signature signature, Type type, in
     accessor.results.push_back(cast(type, body(parameters, lane)));
 }
 
+void KernelWriter::packed_halves(std::string name, Signature signature,
+                                 const std::function<Expr(const Index&, int)>& body) {
+  function(std::move(name), std::move(signature), Type::F32, 8, body);
+  accessors_.back().packs_results = true;
+}
+
 Expr KernelWriter::apply_epilogue(const Element& element) const {
   Expr value = narrow(node().dtype, element.value);
   const Node& output = *group_.output;
@@ -268,9 +274,12 @@ std::string KernelWriter::print_accessor(const Accessor& accessor) {
   }
   std::string returns;
   if (!accessor.results.empty()) {
+    std::vector<Expr> values;
+    for (const Expr& result : accessor.results) values.push_back(unpack(result));
+    if (accessor.packs_results) values = pack_elements(DType::F16, values);
     std::vector<std::string> results;
-    for (const Expr& result : accessor.results) results.push_back(printer.value(unpack(result)));
-    const Type type = accessor.results[0].type();
+    for (const Expr& value : values) results.push_back(printer.value(value));
+    const Type type = values[0].type();
     returns = " -> " + wgsl_type(type, static_cast<int>(results.size()), target_);
     printer.statement(fmt::format("return {};", gather_lanes(type, results, target_)));
   }

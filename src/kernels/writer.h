@@ -65,6 +65,9 @@ class KernelWriter {
   // Defines a function that returns `width` lanes: a scalar, a vector or an array of vec4.
   void function(std::string name, Signature signature, Type type, int width,
                 const std::function<Expr(const Index&, int lane)>& body);
+  // Defines a function that returns 8 lanes as halves, packed in a vec4<u32>.
+  void packed_halves(std::string name, Signature signature,
+                     const std::function<Expr(const Index&, int lane)>& body);
   // Defines a function that applies the epilogue to `width` elements and stores them. Where their
   // addresses are visibly aligned and consecutive, and their masks the same, they go as a vector.
   void store(std::string name, Signature signature, int width,
@@ -87,6 +90,7 @@ class KernelWriter {
     Signature signature;
     std::vector<Expr> results;
     std::vector<Element> stores;
+    bool packs_results = false;
     int run = 1;  // consecutive elements in each store
     Combine combine = Combine::Replace;
   };

@@ -35,7 +35,9 @@ std::optional<Blocks> choose_blocks(DType dtype, const Attention& a, const Targe
   }
   const int unit = target.matrix_tile;
   const bool halves = dtype == DType::F16 || (dtype == DType::F32 && target.f16_products);
-  if (halves && unit > 0 && target.subgroup_size >= unit && target.subgroup_size <= 4 * unit) {
+  // The threads that share a query each take whole vectors of a fragment's row.
+  if (halves && unit > 0 && target.subgroup_size >= unit &&
+      8 * target.subgroup_size <= unit * unit) {
     for (const int keys : {4 * unit, 2 * unit}) {
       const Blocks blocks{true,
                           4 * unit,
@@ -43,7 +45,7 @@ std::optional<Blocks> choose_blocks(DType dtype, const Attention& a, const Targe
                           round_up(a.depth, 16),
                           round_up(a.value_depth, 16),
                           4 * target.subgroup_size};
-      const int bytes = blocks.queries * (std::max(blocks.depth, keys) + 8) * 2 +
+      const int bytes = blocks.queries * (blocks.depth + keys + 16) * 2 +
                         keys * (blocks.value_depth + 8) * 2 + blocks.queries * (keys + 4) * 4 +
                         blocks.threads * 4;
       if (bytes <= target.max_workgroup_bytes) return blocks;
@@ -99,9 +101,9 @@ class FusedAttention : public Primitive {
     kernel.function("sink", {{shape[0]}}, Type::F32, 1,
                     [&](const Index& p, int) { return kernel.read(kSink, {p[0]}); });
     const Signature result{
-        {shape[0], query_blocks * blocks_.queries, blocks_.value_depth / 4}, Type::F32, 4};
-    kernel.store("store", result, 4, [&](const Index& p, int lane) {
-      const Expr column = p[2] * 4 + lane;
+        {shape[0], query_blocks * blocks_.queries, blocks_.value_depth / width()}, Type::F32, width()};
+    kernel.store("store", result, width(), [&](const Index& p, int lane) {
+      const Expr column = p[2] * width() + lane;
       return Element{flatten(Index{p[0], p[1], column}, shape), result.value(lane),
                      (p[1] < shape[1]) & (column < shape[2])};
     });
@@ -120,13 +122,14 @@ class FusedAttention : public Primitive {
       kernel.set("PARTS", parts);
       kernel.set("DEPTH_UNITS", blocks_.depth / unit);
       kernel.set("KEY_UNITS", blocks_.keys / unit);
-      kernel.set("KEY_QUADS", blocks_.keys / 4 / parts);
+      kernel.set("KEY_OCTETS", blocks_.keys / 8 / parts);
       // The result is drained through the scores' memory, in rounds that fit it.
       int round = blocks_.keys / unit;
       while (blocks_.value_depth / unit % round != 0) --round;
       kernel.set("ROUND_UNITS", round);
       kernel.set("ROUNDS", blocks_.value_depth / unit / round);
-      kernel.set("ROUND_QUADS", round * unit / 4 / parts);
+      kernel.set("ROUND_OCTETS", round * unit / 8 / parts);
+      kernel.set("QUERY_LOADS", ceil_div(blocks_.queries * blocks_.depth / 8, blocks_.threads));
       kernel.set("KEY_LOADS", ceil_div(blocks_.keys * blocks_.depth / 8, blocks_.threads));
       kernel.set("VALUE_LOADS", ceil_div(blocks_.keys * blocks_.value_depth / 8, blocks_.threads));
       kernel.use_matrix_units();
@@ -139,17 +142,21 @@ class FusedAttention : public Primitive {
   }
 
  private:
+  int width() const { return blocks_.matrix_units ? 8 : 4; }
+
   void write_loader(KernelWriter& kernel, const char* name, int operand, const Dim& lines,
                     int depth) const {
     const Shape& extents = kernel.operand(operand).extents;
-    const int width = blocks_.matrix_units ? 8 : 4;
-    kernel.function(name, {{extents[0], lines, depth / width}},
-                    blocks_.matrix_units ? Type::F16 : Type::F32, width,
-                    [&](const Index& p, int lane) {
-                      const Expr column = p[2] * width + lane;
-                      return kernel.read(operand, {p[0], p[1], column},
-                                         (p[1] < extents[1]) & (column < extents[2]));
-                    });
+    const Signature signature{{extents[0], lines, depth / width()}};
+    const auto element = [&](const Index& p, int lane) {
+      const Expr column = p[2] * width() + lane;
+      return kernel.read(operand, {p[0], p[1], column}, (p[1] < extents[1]) & (column < extents[2]));
+    };
+    if (blocks_.matrix_units) {
+      kernel.packed_halves(name, signature, element);
+    } else {
+      kernel.function(name, signature, Type::F32, width(), element);
+    }
   }
 
   Blocks blocks_;

@@ -22,6 +22,17 @@ Expr encode(DType dtype, const Expr& element) {
                                                            : word;
 }
 
+// Two halves that came from one word are that word again.
+Expr pack_halves(const Expr& low, const Expr& high) {
+  const auto word_of = [](const Expr& element, const Function& half) {
+    const Expr narrow = cast(Type::F16, element);
+    return narrow->function == &half ? std::optional(narrow->args[0]) : std::nullopt;
+  };
+  const std::optional<Expr> first = word_of(low, kLowHalf);
+  const std::optional<Expr> second = word_of(high, kHighHalf);
+  return first && second && first->same_as(*second) ? *first : call(kPackHalves, {low, high});
+}
+
 }  // namespace
 
 Expr decode_word(DType dtype, const Expr& word, const Expr& shift, const Target& target) {
@@ -77,7 +88,7 @@ std::vector<Expr> pack_elements(DType dtype, std::span<const Expr> elements) {
       words.push_back(cast(Type::U32, elements[i]));
       words.push_back(cast(Type::U32, elements[i] >> 32));
     } else if (dtype == DType::F16 && i + 1 < elements.size()) {
-      words.push_back(call(kPackHalves, {elements[i], elements[i + 1]}));
+      words.push_back(pack_halves(elements[i], elements[i + 1]));
       ++i;
     } else if (shift == 0) {
       words.push_back(encode(dtype, elements[i]));

@@ -1,29 +1,34 @@
-// A product on matrix units: f16 operands, f32 sums. Each subgroup owns a block of fragments.
+// A product on matrix units: f16 operands, f32 sums. Each subgroup owns a block of fragments, and
+// SLICES teams of subgroups share out each slab's depth.
 alias Left = coop_mat${UNIT}x${UNIT}<f16, A>;
 alias Right = coop_mat${UNIT}x${UNIT}<f16, B>;
 alias Sum = coop_mat${UNIT}x${UNIT}<f32, C>;
-alias Loaded = array<vec4<f16>, 2>;
+alias Loaded = vec4<u32>;
 
 // In vec4. Lines are padded by 16 bytes, against bank conflicts.
 const A_STRIDE = ${A_VECTORS}u * 2 + 2;
 const B_STRIDE = ${B_VECTORS}u * 2 + 2;
 const A_SIZE = ${A_LINES} * A_STRIDE;
 const B_SIZE = ${B_LINES} * B_STRIDE;
-const DRAIN_STRIDE = ${PAIR}u * ${UNIT} / 4 + 1;
+const DRAIN_STRIDE = ${RUN}u * ${UNIT} / 4 + 1;
 const DRAIN_SIZE = ${UNIT} * DRAIN_STRIDE;
 const ACROSS = ${COLUMNS} / (${COLUMN_UNITS} * ${UNIT});
+const TEAM = ${THREADS} / ${SUBGROUP} / ${SLICES};
 
 var<workgroup> tiles: array<vec4<f16>, ${BUFFERS} * (A_SIZE + B_SIZE)>;
-var<workgroup> drain: array<vec4<f32>, ${THREADS} / ${SUBGROUP} * DRAIN_SIZE>;
+var<workgroup> drain: array<vec4<f32>, TEAM * ${SLICES} * DRAIN_SIZE>;
+
+fn put(at: u32, loaded: Loaded) {
+  tiles[at] = bitcast<vec4<f16>>(loaded.xy);
+  tiles[at + 1] = bitcast<vec4<f16>>(loaded.zw);
+}
 
 fn put_a(start: u32, line: u32, vector: u32, loaded: Loaded) {
-  tiles[start + line * A_STRIDE + vector * 2] = loaded[0];
-  tiles[start + line * A_STRIDE + vector * 2 + 1] = loaded[1];
+  put(start + line * A_STRIDE + vector * 2, loaded);
 }
 
 fn put_b(start: u32, line: u32, vector: u32, loaded: Loaded) {
-  tiles[start + line * B_STRIDE + vector * 2] = loaded[0];
-  tiles[start + line * B_STRIDE + vector * 2 + 1] = loaded[1];
+  put(start + line * B_STRIDE + vector * 2, loaded);
 }
 
 @compute @workgroup_size(${THREADS})
@@ -37,11 +42,13 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
   let column_tile = group % ${COLUMN_TILES};
   let row_tile = group / ${COLUMN_TILES} % ${ROW_TILES};
   let batch = group / ${COLUMN_TILES} / ${ROW_TILES};
-  let row = subgroup / ACROSS * (${ROW_UNITS} * ${UNIT});
-  let column = subgroup % ACROSS * (${COLUMN_UNITS} * ${UNIT});
+  let part = subgroup % TEAM;
+  let slice = subgroup / TEAM % ${SLICES};
+  let row = part / ACROSS * (${ROW_UNITS} * ${UNIT});
+  let column = part % ACROSS * (${COLUMN_UNITS} * ${UNIT});
 #repeat i ROW_UNITS
-#repeat p PAIRS
-#repeat q PAIR
+#repeat p RUNS
+#repeat q RUN
   var sum${i}_${p}_${q} = Sum();
 #end
 #end
@@ -50,24 +57,24 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
 #include matmul/slab.wgsl
 #repeat k DEPTH_UNITS
     {
-      const K = ${k} * ${UNIT};
-#repeat p PAIRS
-#repeat q PAIR
+      let depth = (slice * ${DEPTH_UNITS} + ${k}) * ${UNIT};
+#repeat p RUNS
+#repeat q RUN
 #if B_ALONG_DEPTH
-      let right${p}_${q} = coopLoad<Right>(&tiles[b_start + (column + (${p} * ${PAIR} + ${q}) * ${UNIT}) * B_STRIDE + K / 4], B_STRIDE);
+      let right${p}_${q} = coopLoad<Right>(&tiles[b_start + (column + (${p} * ${RUN} + ${q}) * ${UNIT}) * B_STRIDE + depth / 4], B_STRIDE);
 #else
-      let right${p}_${q} = coopLoadT<Right>(&tiles[b_start + K * B_STRIDE + column / 4 + (${p} * ${PAIR} + ${q}) * ${UNIT} / 4], B_STRIDE);
+      let right${p}_${q} = coopLoadT<Right>(&tiles[b_start + depth * B_STRIDE + column / 4 + (${p} * ${RUN} + ${q}) * ${UNIT} / 4], B_STRIDE);
 #end
 #end
 #end
 #repeat i ROW_UNITS
 #if A_ALONG_DEPTH
-      let left${i} = coopLoadT<Left>(&tiles[a_start + (row + ${i} * ${UNIT}) * A_STRIDE + K / 4], A_STRIDE);
+      let left${i} = coopLoadT<Left>(&tiles[a_start + (row + ${i} * ${UNIT}) * A_STRIDE + depth / 4], A_STRIDE);
 #else
-      let left${i} = coopLoad<Left>(&tiles[a_start + K * A_STRIDE + row / 4 + ${i} * ${UNIT} / 4], A_STRIDE);
+      let left${i} = coopLoad<Left>(&tiles[a_start + depth * A_STRIDE + row / 4 + ${i} * ${UNIT} / 4], A_STRIDE);
 #end
-#repeat p PAIRS
-#repeat q PAIR
+#repeat p RUNS
+#repeat q RUN
       sum${i}_${p}_${q} = coopMultiplyAdd(left${i}, right${p}_${q}, sum${i}_${p}_${q});
 #end
 #end
@@ -77,27 +84,34 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
   }
 
   // Fragments are opaque, so they reach the epilogue through workgroup memory.
-  let mine = subgroup * DRAIN_SIZE;
 #repeat i ROW_UNITS
-#repeat p PAIRS
-#repeat q PAIR
-  coopStoreT(sum${i}_${p}_${q}, &drain[mine + ${q} * ${UNIT} / 4], DRAIN_STRIDE);
+#repeat p RUNS
+#repeat q RUN
+  coopStoreT(sum${i}_${p}_${q}, &drain[subgroup * DRAIN_SIZE + ${q} * ${UNIT} / 4], DRAIN_STRIDE);
 #end
-  finish(mine, lane, batch, row_tile * ${ROWS} + row + ${i} * ${UNIT},
-         column_tile * ${COLUMNS} + column + ${p} * ${PAIR} * ${UNIT});
+  finish(part, slice * ${SUBGROUP} + lane, batch, row_tile * ${ROWS} + row + ${i} * ${UNIT},
+         column_tile * ${COLUMNS} + column + ${p} * ${RUN} * ${UNIT});
 #end
 #end
 }
 
-fn finish(start: u32, lane: u32, batch: u32, row: u32, column: u32) {
-  const OCTETS = ${PAIR} * ${UNIT} / 8;
-  workgroupBarrier();
+fn drained(at: u32) -> vec4<f32> {
+  var total = drain[at];
+  for (var slice = 1u; slice < ${SLICES}; slice++) {
+    total += drain[at + slice * TEAM * DRAIN_SIZE];
+  }
+  return total;
+}
+
+fn finish(part: u32, member: u32, batch: u32, row: u32, column: u32) {
+  const OCTETS = ${RUN} * ${UNIT} / 8;
+  ${DRAIN_BARRIER}();
 #repeat i DRAIN_STEPS
-  if (${SUBGROUP} <= ${UNIT} * OCTETS || lane < ${UNIT} * OCTETS) {
-    let item = lane + ${i} * ${SUBGROUP};
-    let at = start + item / OCTETS * DRAIN_STRIDE + item % OCTETS * 2;
-    store(batch, row + item / OCTETS, column / 8 + item % OCTETS, array(drain[at], drain[at + 1]));
+  if (${SUBGROUP} * ${SLICES} <= ${UNIT} * OCTETS || member < ${UNIT} * OCTETS) {
+    let item = member + ${i} * ${SUBGROUP} * ${SLICES};
+    let at = part * DRAIN_SIZE + item / OCTETS * DRAIN_STRIDE + item % OCTETS * 2;
+    store(batch, row + item / OCTETS, column / 8 + item % OCTETS, array(drained(at), drained(at + 1)));
   }
 #end
-  workgroupBarrier();
+  ${DRAIN_BARRIER}();
 }

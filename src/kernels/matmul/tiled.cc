@@ -35,7 +35,7 @@ class TiledProduct : public Primitive {
     });
 
     const int unit = tiling_.matrix_units ? kernel.target().matrix_tile : 4;
-    kernel.set_type("T", tiling_.matrix_units ? Type::F16 : type);
+    kernel.set_type("T", type);
     kernel.set("THREADS", tiling_.threads(kernel.target()));
     kernel.set("ROWS", tiling_.rows);
     kernel.set("COLUMNS", tiling_.columns);
@@ -52,10 +52,12 @@ class TiledProduct : public Primitive {
     kernel.set("COLUMN_TILES", column_tiles);
     kernel.set("SLABS", ceil_div(sizes.depth, tiling_.depth));
     if (tiling_.matrix_units) {
-      const int pair = drained_together(tiling_, kernel.target());
-      kernel.set("PAIR", pair);
-      kernel.set("DRAIN_STEPS", ceil_div(pair * unit * unit / 8, kernel.target().subgroup_size));
-      kernel.set("PAIRS", tiling_.part_columns / unit / pair);
+      const int run = drained_together(tiling_, kernel.target());
+      kernel.set("RUN", run);
+      kernel.set("RUNS", tiling_.part_columns / unit / run);
+      kernel.set("DRAIN_STEPS",
+                 ceil_div(run * unit * unit / 8, kernel.target().subgroup_size * tiling_.slices));
+      kernel.set("DRAIN_BARRIER", tiling_.slices > 1 ? "workgroupBarrier" : "subgroupBarrier");
       kernel.set("SUBGROUP", kernel.target().subgroup_size);
       kernel.use_matrix_units();
     }
@@ -79,15 +81,19 @@ class TiledProduct : public Primitive {
     const int vectors = (along_depth ? tiling_.depth : tile) / width();
     const Signature signature{
         {sizes.batch, ceil_div(size, tile), ceil_div(sizes.depth, tiling_.depth), lines, vectors}};
-    const Type type = tiling_.matrix_units ? Type::F16 : compute_type(kernel.node().dtype);
-    kernel.function(
-        is_a ? "load_a" : "load_b", signature, type, width(), [&](const Index& p, int lane) {
-          const Expr along = p[4] * width() + lane;
-          const Expr other = p[1] * tile + (along_depth ? p[3] : along);
-          const Expr depth = p[2] * tiling_.depth + (along_depth ? along : p[3]);
-          return kernel.read(operand, is_a ? Index{p[0], other, depth} : Index{p[0], depth, other},
-                             (other < size) & (depth < sizes.depth));
-        });
+    const auto element = [&](const Index& p, int lane) {
+      const Expr along = p[4] * width() + lane;
+      const Expr other = p[1] * tile + (along_depth ? p[3] : along);
+      const Expr depth = p[2] * tiling_.depth + (along_depth ? along : p[3]);
+      return kernel.read(operand, is_a ? Index{p[0], other, depth} : Index{p[0], depth, other},
+                         (other < size) & (depth < sizes.depth));
+    };
+    const char* name = is_a ? "load_a" : "load_b";
+    if (tiling_.matrix_units) {
+      kernel.packed_halves(name, signature, element);
+    } else {
+      kernel.function(name, signature, compute_type(kernel.node().dtype), width(), element);
+    }
     const std::string prefix = is_a ? "A_" : "B_";
     kernel.set(prefix + "ALONG_DEPTH", static_cast<int>(along_depth));
     kernel.set(prefix + "LINES", lines);

@@ -29,13 +29,10 @@ int64_t tiles(int64_t size, int64_t tile) { return (size + tile - 1) / tile; }
 
 int workgroup_bytes(const Tiling& tiling, const Target& target, int drained = 1) {
   const int operands = (tiling.rows + tiling.columns) * tiling.depth;
-  const int padding =
-      8 * (std::max(tiling.rows, tiling.depth) + std::max(tiling.columns, tiling.depth));
-  if (tiling.matrix_units) {
-    const int drain = tiling.parts() * target.matrix_tile * (drained * target.matrix_tile + 4) * 4;
-    return (operands + padding) * 2 * tiling.buffers + drain;
-  }
-  return (operands + padding / 2) * 4 * tiling.buffers;
+  const int lines = std::max(tiling.rows, tiling.depth) + std::max(tiling.columns, tiling.depth);
+  const int tiles = (operands * (tiling.matrix_units ? 2 : 4) + 16 * lines) * tiling.buffers;
+  const int unit = tiling.matrix_units ? target.matrix_tile : 0;
+  return tiles + tiling.parts() * tiling.slices * unit * (drained * unit + 4) * 4;
 }
 
 // Small matrix tiles go with narrow subgroups: more of them keep each one's share of fragments.
@@ -52,8 +49,9 @@ Tiling fit(Tiling tiling, const Target& target) {
 }  // namespace
 
 int drained_together(const Tiling& tiling, const Target& target) {
-  const bool fits = workgroup_bytes(tiling, target, 2) <= target.max_workgroup_bytes;
-  return fits && tiling.part_columns >= 2 * target.matrix_tile ? 2 : 1;
+  int run = std::min(tiling.part_columns / target.matrix_tile, 4);
+  while (run > 1 && workgroup_bytes(tiling, target, run) > target.max_workgroup_bytes) run /= 2;
+  return run;
 }
 
 Tiling choose_tiling(const ProductSizes& sizes, bool matrix_units, const Target& target) {

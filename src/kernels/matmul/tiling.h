@@ -25,7 +25,7 @@ struct Tiling {
 
 Tiling choose_tiling(const ProductSizes& sizes, bool matrix_units, const Target& target);
 
-// How many fragments a subgroup hands to the epilogue at once. Two write longer runs.
+// How many fragments a subgroup hands to the epilogue at once. More write longer runs.
 int drained_together(const Tiling& tiling, const Target& target);
 
 // The kernel for a product whose operands and tiling are settled.

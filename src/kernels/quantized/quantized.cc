@@ -69,15 +69,18 @@ class QuantizedVectorProduct : public Primitive {
     const int matrices = matrix_count(kernel.node());
     const int64_t chunks = ceil_div(depth, chunk()).pin();
     const int subgroup = std::max(kernel.target().subgroup_size, 1);
-    const int64_t lanes = std::clamp<int64_t>(
+    const int64_t lanes =
+        std::clamp<int64_t>(
         static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(chunks))), std::max(subgroup, 4),
         subgroup > 1 ? std::min(kernel.target().max_workgroup_threads, 256) : 32);
-    const int64_t threads = std::max<int64_t>(lanes, 128);
+    const int64_t threads =
+        std::max<int64_t>(lanes, 128);
     const int team_rows = rows.is(1) ? 1 : 4;
     // More columns share each read of the input, as long as enough threads remain.
     const bool wide =
         rows.is(1) && matrices == 1 && columns * lanes >= kernel.target().compute_units * 4096;
-    const int quads = wide ? 2 : 1;
+    const int quads =
+        wide ? 2 : 1;
     const Dim row_teams = ceil_div(rows, team_rows);
     const Dim column_groups = ceil_div(columns, threads / lanes * quads * 4);
     const Dim padded_rows = row_teams * team_rows;

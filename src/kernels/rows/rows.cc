@@ -27,7 +27,8 @@ class Rows : public Primitive {
     const int width = columns.surely_multiple_of(4) ? 4 : 1;
     const Dim chunks = columns / width;
     // Few rows get many lanes each, for latency; many rows get few, for less merging.
-    const int64_t per_lane = rows > kernel.target().compute_units * 8 ? 4 : 1;
+    const int64_t per_lane =
+        rows > kernel.target().compute_units * 8 ? 4 : 1;
     const auto wanted =
         std::bit_ceil(static_cast<uint64_t>((chunks.bucket() + per_lane - 1) / per_lane));
     const int64_t lanes = std::min(static_cast<int64_t>(wanted), kMaxThreads);
@@ -66,7 +67,12 @@ class Rows : public Primitive {
     kernel.set_type("CHUNK", Type::F32, width);
     kernel.set("THREADS", threads);
     kernel.set("LANES", lanes);
-    kernel.set("FAN_IN", std::min<int64_t>(lanes, lanes > 64 ? 16 : 8));
+    const int subgroup = kernel.target().subgroup_size;
+    const int64_t fan_in = std::min<int64_t>(lanes, subgroup > 0 ? subgroup : lanes > 64 ? 16 : 8);
+    kernel.set("FAN_IN", fan_in);
+    kernel.set("SUBGROUP", subgroup);
+    kernel.set("SUBGROUPS", static_cast<int>(subgroup > 0));
+    kernel.set("SHUFFLES", std::countr_zero(static_cast<uint64_t>(fan_in)));
     kernel.set("CACHED", cached);
     kernel.set("STAGES", reducers_.size());
     kernel.set("ROWS", rows);

@@ -1,6 +1,8 @@
 // LANES threads share a row. Where CACHED, each keeps its part of the row in registers.
+#if !SUBGROUPS
 var<workgroup> partial: array<f32, ${THREADS}>;
-var<workgroup> gathered: array<f32, ${THREADS} / ${FAN_IN}>;
+#end
+var<workgroup> gathered: array<f32, ${STAGES} * ${THREADS} / ${FAN_IN}>;
 
 alias Chunk = ${CHUNK};
 
@@ -10,7 +12,13 @@ fn bundle(chunk: Chunk, statistics: vec4<f32>) -> array<vec4<f32>, 2> {
 }
 
 @compute @workgroup_size(${THREADS})
+#if SUBGROUPS
+fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(subgroup_id) subgroup: u32,
+        @builtin(subgroup_invocation_id) member: u32) {
+  let thread = subgroup * ${SUBGROUP} + member;
+#else
 fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
+#end
   let lane = thread % ${LANES};
   let first = thread - lane;
   let wanted = group_index(id) * (${THREADS} / ${LANES}) + thread / ${LANES};
@@ -36,20 +44,32 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
       total = combine${s}(vec2(total, term${s}(bundle(load(row, chunk), statistics))));
     }
 #end
-    // Two levels, so two barriers however many lanes there are.
+    // Two levels: FAN_IN lanes first, then the SPAN results of those.
     const SPAN = ${LANES} / ${FAN_IN};
+    let mine = (${s} * ${THREADS} + first) / ${FAN_IN};
+#if SUBGROUPS
+#repeat i SHUFFLES
+    total = combine${s}(vec2(total, subgroupShuffleXor(total, 1u << ${i})));
+#end
+    if (SPAN > 1 && member == 0) {
+      gathered[mine + lane / ${FAN_IN}] = total;
+    }
+#else
     partial[thread] = total;
     workgroupBarrier();
     if (lane < SPAN) {
       for (var i = 1u; i < ${FAN_IN}; i++) {
         total = combine${s}(vec2(total, partial[thread + i * SPAN]));
       }
-      gathered[first / ${FAN_IN} + lane] = total;
+      gathered[mine + lane] = total;
     }
-    workgroupBarrier();
-    total = gathered[first / ${FAN_IN}];
-    for (var i = 1u; i < SPAN; i++) {
-      total = combine${s}(vec2(total, gathered[first / ${FAN_IN} + i]));
+#end
+    if (SPAN > 1 || ${SUBGROUPS} == 0) {
+      workgroupBarrier();
+      total = gathered[mine];
+      for (var i = 1u; i < SPAN; i++) {
+        total = combine${s}(vec2(total, gathered[mine + i]));
+      }
     }
     statistics[${s}] = total;
   }
