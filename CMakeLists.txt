@@ -35,7 +35,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cc)
 add_library(fuselage OBJECT ${sources} embedded_shaders.cc)
 target_include_directories(fuselage PUBLIC src)
 target_link_libraries(fuselage PUBLIC fuselage::fmt_headers fuselage::ort_headers fuselage::bridge)
-set_property(SOURCE src/ep/factory.cc PROPERTY COMPILE_DEFINITIONS
+set_property(SOURCE src/ep/factory.cc src/gpu/pipeline_cache.cc PROPERTY COMPILE_DEFINITIONS
   FUSELAGE_VERSION="${FUSELAGE_VERSION}" FUSELAGE_MIN_ORT_VERSION="${FUSELAGE_MIN_ORT_VERSION}")
 if(MSVC)
   target_compile_options(fuselage PUBLIC /utf-8 /EHsc /W3)

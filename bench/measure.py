@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bench.contenders import Contender, Run
+from bench.gpu_memory import MemoryWatch
 from bench.tensors import Tensors, load_tensors, relative_l2
 from bench.workload import EXPECTED_FILE, INPUTS_FILE
 
@@ -18,6 +19,7 @@ class Measurement:
     median_ms: float
     runs: int
     startup_ms: float | None  # Session creation and the first run, in a new process.
+    peak_mib: float | None  # GPU memory, the driver's own included.
     error: float  # The worst relative L2 error among the outputs of the first and last runs.
     device: str
     note: str
@@ -33,18 +35,21 @@ Outcome = Measurement | Failure
 
 def measure(contender: Contender, device: str, model: Path, case: Path, seconds: float) -> Outcome:
     inputs = load_tensors(case / INPUTS_FILE)
-    started = time.perf_counter()
-    loaded = contender.load(model, inputs)
-    first = loaded.run()
-    startup = time.perf_counter() - started
-
-    _time_runs(loaded.run, seconds * WARM_UP_SHARE)
+    memory = MemoryWatch()
+    with memory.sampling():
+        started = time.perf_counter()
+        loaded = contender.load(model, inputs)
+        first = loaded.run()
+        startup = time.perf_counter() - started
+        _time_runs(loaded.run, seconds * WARM_UP_SHARE)
     durations, last = _time_runs(loaded.run, seconds)
+    memory.sample()
     expected = load_tensors(case / EXPECTED_FILE)
     return Measurement(
         median_ms=1000 * statistics.median(durations),
         runs=len(durations),
         startup_ms=None if contender.keeps_process else 1000 * startup,
+        peak_mib=None if contender.keeps_process else memory.peak_mib,
         error=max(relative_l2(run[n], expected[n]) for run in (first, last) for n in expected),
         device=device,
         note=loaded.note,

@@ -9,7 +9,7 @@ from bench.measure import Failure, Measurement, Outcome
 from bench.workload import Workload
 
 NAME_WIDTH = 20
-CELL_WIDTH = 25
+CELL_WIDTH = 31
 MESSAGE_LIMIT = 600
 
 
@@ -38,7 +38,7 @@ class Row:
 
 def format_header(contenders: list[str]) -> str:
     names = "".join(name.rjust(CELL_WIDTH) for name in contenders)
-    units = f"{'ms':>10}{'error':>8}{'start':>7}" * len(contenders)
+    units = f"{'ms':>10}{'error':>8}{'start':>7}{'MiB':>6}" * len(contenders)
     ratios = f"{'vs peer':>10}{'target':>8}{'vs torch':>14}"
     return f"{'':{NAME_WIDTH}}{names}\n{'workload':{NAME_WIDTH}}{units}{ratios}"
 
@@ -59,6 +59,7 @@ def format_footer(rows: list[Row], device: str) -> str:
         f"\nDevice: {device}",
         "ms: median per run, host input to host output. start: seconds for session creation and",
         "the first run. error: relative L2 against the CPU provider; ! is beyond the tolerance.",
+        "MiB: peak GPU memory.",
     ]
     speedups = [row.speedup for row in rows if row.speedup is not None]
     if speedups:
@@ -93,7 +94,8 @@ def _cell(row: Row, contender: str) -> str:
         return "failed"
     error = f"{outcome.error:.0e}{' ' if row.is_correct(contender) else '!'}"
     startup = "-" if outcome.startup_ms is None else f"{outcome.startup_ms / 1000:.2f}"
-    return f"{outcome.median_ms:.2f}{error:>8}{startup:>7}"
+    memory = "-" if outcome.peak_mib is None else f"{outcome.peak_mib:.0f}"
+    return f"{outcome.median_ms:.2f}{error:>8}{startup:>7}{memory:>6}"
 
 
 def _ratio(value: float | None) -> str:

@@ -29,6 +29,7 @@ std::string json_array(const std::vector<std::string>& items) {
 std::string json_members(const gpu::Counters& counters) {
   const std::pair<const char*, int64_t> fields[] = {
       {"pipelines_created", counters.pipelines_created},
+      {"pipelines_from_disk", counters.pipelines_from_disk},
       {"buffers_created", counters.buffers_created},
       {"bind_groups_created", counters.bind_groups_created},
       {"dispatches", counters.dispatches},

@@ -46,6 +46,11 @@ struct FbPipelineSource {
   size_t binding_count;
   uint32_t immediate_bytes;
   uint32_t checked;  // whether to keep WGSL's bounds and division checks
+  // What `keep_compiled` received earlier, if anything. Only Vulkan calls it.
+  const char* compiled;
+  size_t compiled_size;
+  void (*keep_compiled)(void* keeper, const char* bytes, size_t size) noexcept;
+  void* keeper;
 };
 
 struct FbBinding {

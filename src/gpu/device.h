@@ -81,6 +81,7 @@ class Readback {
 
 struct Counters {
   std::atomic<int64_t> pipelines_created{0};
+  std::atomic<int64_t> pipelines_from_disk{0};
   std::atomic<int64_t> buffers_created{0};  // staging buffers included
   std::atomic<int64_t> bind_groups_created{0};
   std::atomic<int64_t> dispatches{0};

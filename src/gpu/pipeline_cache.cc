@@ -17,7 +17,30 @@ struct OwnedPipeline : Pipeline {
   Handle<FbPipeline, fb_pipeline_release> owner;
 };
 
+std::string key_of(const PipelineSource& source, bool checked) {
+  std::string key = fmt::format("{} {} ", checked, source.immediate_bytes);
+  for (const Access access : source.accesses) key += "rwu"[static_cast<int>(access)];
+  return key + '\n' + source.wgsl;
+}
+
+struct DiskEntry {
+  DiskCache& cache;
+  Hash key;
+  std::vector<char> loaded = cache.load(key);
+
+  // The driver adds to an entry that it could not use, which changes its size.
+  static void keep(void* self, const char* bytes, size_t size) noexcept {
+    auto& entry = *static_cast<DiskEntry*>(self);
+    if (size != entry.loaded.size()) entry.cache.store(entry.key, {bytes, size});
+  }
+};
+
 }  // namespace
+
+// Software drivers put no code in their entries.
+PipelineCache::PipelineCache(std::shared_ptr<Context> context)
+    : context_(std::move(context)),
+      disk_(DiskCache::chosen_folder(context_->adapter().kind != AdapterKind::Software)) {}
 
 std::vector<PipelinePtr> PipelineCache::compile(std::span<const PipelineSource> sources,
                                                 bool checked) {
@@ -55,10 +78,7 @@ std::vector<PipelinePtr> PipelineCache::compile(std::span<const PipelineSource> 
 
 std::shared_ptr<PipelineCache::Entry> PipelineCache::entry_for(const PipelineSource& source,
                                                                bool checked) {
-  std::string key = fmt::format("{} {} ", checked, source.immediate_bytes);
-  for (const Access access : source.accesses) key += "rwu"[static_cast<int>(access)];
-  key += '\n';
-  key += source.wgsl;
+  std::string key = key_of(source, checked);
   const std::lock_guard lock(mutex_);
   if (const auto found = entries_.find(key); found != entries_.end()) return found->second;
   if (++additions_ % kAdditionsBetweenSweeps == 0) drop_unused();
@@ -76,18 +96,27 @@ void PipelineCache::drop_unused() {
 PipelinePtr PipelineCache::create(const PipelineSource& source, bool checked) {
   std::string_view wgsl = source.wgsl;
   if (context_->faults().fires(Fault::Shader)) wgsl = "fn main() { injected_fault(); }";
+  const Adapter& adapter = context_->adapter();
+  DiskEntry on_disk{
+      disk_,
+      Hash().add(FUSELAGE_VERSION).add(adapter.name).add(adapter.driver).add(key_of(source, checked))};
   const FbPipelineSource bridged{
       .wgsl = wgsl.data(),
       .wgsl_size = wgsl.size(),
       .accesses = reinterpret_cast<const uint8_t*>(source.accesses.data()),
       .binding_count = source.accesses.size(),
       .immediate_bytes = source.immediate_bytes,
-      .checked = checked};
+      .checked = checked,
+      .compiled = on_disk.loaded.data(),
+      .compiled_size = on_disk.loaded.size(),
+      .keep_compiled = disk_.enabled() ? DiskEntry::keep : nullptr,
+      .keeper = &on_disk};
   auto pipeline = std::make_shared<OwnedPipeline>();
   pipeline->context = context_;
   check(fb_pipeline_create(context_->device(), &bridged, &pipeline->handle), "compiling a shader");
   pipeline->owner.reset(pipeline->handle);
   ++context_->counters().pipelines_created;
+  if (!on_disk.loaded.empty()) ++context_->counters().pipelines_from_disk;
   return pipeline;
 }
 

@@ -6,13 +6,14 @@
 #include <unordered_map>
 
 #include "gpu/context.h"
+#include "gpu/disk_cache.h"
 
 namespace fuselage::gpu {
 
 // Pipelines by their whole source. When it grows large, those that nobody holds are dropped.
 class PipelineCache {
  public:
-  explicit PipelineCache(std::shared_ptr<Context> context) : context_(std::move(context)) {}
+  explicit PipelineCache(std::shared_ptr<Context> context);
 
   std::vector<PipelinePtr> compile(std::span<const PipelineSource> sources, bool checked);
 
@@ -27,6 +28,7 @@ class PipelineCache {
   PipelinePtr create(const PipelineSource& source, bool checked);
 
   std::shared_ptr<Context> context_;
+  DiskCache disk_;
   std::mutex mutex_;
   std::unordered_map<std::string, std::shared_ptr<Entry>> entries_;
   size_t additions_ = 0;

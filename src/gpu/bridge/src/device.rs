@@ -45,6 +45,7 @@ pub unsafe extern "C" fn fb_device_open(
             | Features::SUBGROUP
             | Features::SUBGROUP_BARRIER
             | Features::IMMEDIATES
+            | Features::PIPELINE_CACHE
             | Features::TIMESTAMP_QUERY;
         if matrix_tile(adapter) > 0 {
             wanted |= Features::EXPERIMENTAL_COOPERATIVE_MATRIX;

@@ -3,6 +3,7 @@
 use crate::device::Device;
 use crate::failure::{attempt, check, Failure, Status};
 use crate::{array, give, release};
+use std::ffi::c_void;
 use std::num::NonZeroU64;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
@@ -178,6 +179,21 @@ pub struct PipelineSource {
     binding_count: usize,
     immediate_bytes: u32,
     checked: u32,
+    compiled: *const u8,
+    compiled_size: usize,
+    keep_compiled: Option<unsafe extern "C" fn(*mut c_void, *const u8, usize)>,
+    keeper: *mut c_void,
+}
+
+unsafe fn cache_for(gpu: &wgpu::Device, source: &PipelineSource) -> Option<wgpu::PipelineCache> {
+    let offered = gpu.features().contains(wgpu::Features::PIPELINE_CACHE);
+    (offered && source.keep_compiled.is_some()).then(|| {
+        gpu.create_pipeline_cache(&wgpu::PipelineCacheDescriptor {
+            label: None,
+            data: (source.compiled_size > 0).then(|| array(source.compiled, source.compiled_size)),
+            fallback: true,
+        })
+    })
 }
 
 #[no_mangle]
@@ -213,6 +229,7 @@ pub unsafe extern "C" fn fb_pipeline_create(
             bind_group_layouts: &[Some(&layout)],
             immediate_size: source.immediate_bytes,
         });
+        let cache = cache_for(gpu, source);
         let pipeline = gpu.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
             label: None,
             layout: Some(&pipeline_layout),
@@ -222,9 +239,12 @@ pub unsafe extern "C" fn fb_pipeline_create(
                 zero_initialize_workgroup_memory: false,
                 ..Default::default()
             },
-            cache: None,
+            cache: cache.as_ref(),
         });
         check()?;
+        if let Some((keep, bytes)) = source.keep_compiled.zip(cache.and_then(|c| c.get_data())) {
+            keep(source.keeper, bytes.as_ptr(), bytes.len());
+        }
         give(out, Pipeline { pipeline, layout });
         Ok(())
     })
