@@ -34,10 +34,6 @@ constexpr Function kIsNan{"is_nan", Type::Bool, 1,
 constexpr Function kRoundToHalf{"round_to_half", Type::F32, 2, round_to_half};
 constexpr Function kHalfBits{"half_bits", Type::U32, 1, nullptr};
 
-Expr keep_nan(const Expr& operand, const Expr& result) {
-  return select(is_nan(operand), operand, result);
-}
-
 }  // namespace
 
 Expr exp(const Expr& x) { return call(kExp, {x}); }
@@ -70,6 +66,10 @@ Expr gelu_tanh(const Expr& x) {
 }
 
 Expr abs(const Expr& x) { return x.type() == Type::F32 ? call(kAbs, {x}) : select(x < 0, -x, x); }
+
+Expr keep_nan(const Expr& operand, const Expr& result) {
+  return select(is_nan(operand), operand, result);
+}
 
 Expr maximum(const Expr& a, const Expr& b) { return keep_nan(a, keep_nan(b, max(a, b))); }
 Expr minimum(const Expr& a, const Expr& b) { return keep_nan(a, keep_nan(b, min(a, b))); }

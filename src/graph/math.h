@@ -30,6 +30,8 @@ Expr is_nan(const Expr& x);  // gives Bool, and takes any type
 Expr abs(const Expr& x);
 Expr maximum(const Expr& a, const Expr& b);
 Expr minimum(const Expr& a, const Expr& b);
+// `result`, unless `operand` is NaN. Drivers turn a plain comparison and choice into min or max.
+Expr keep_nan(const Expr& operand, const Expr& result);
 
 // The extremes of a type: infinities for floats.
 Expr lowest_of(DType dtype);

@@ -28,6 +28,11 @@ int round_up(const Dim& size, int step) {
   return static_cast<int>(ceil_div(size, step).hint()) * step;
 }
 
+int matrix_bytes(const Blocks& b) {
+  const int block = b.keys * (b.depth + b.value_depth + 16) + b.queries * (b.keys + 8);
+  return std::max(b.queries * (b.depth + 8), block) * 2 + b.queries * (b.keys + 4) * 4 + 16;
+}
+
 std::optional<Blocks> choose_blocks(DType dtype, const Attention& a, const Target& target) {
   if (!a.depth.is_constant() || !a.value_depth.is_constant() || a.queries < kMinQueries ||
       a.keys == 0 || a.depth == 0 || max(a.depth, a.value_depth) > kMaxDepth) {
@@ -39,16 +44,14 @@ std::optional<Blocks> choose_blocks(DType dtype, const Attention& a, const Targe
   if (halves && unit > 0 && target.subgroup_size >= unit &&
       8 * target.subgroup_size <= unit * unit) {
     for (const int keys : {4 * unit, 2 * unit}) {
+      int subgroups = 4;
       const Blocks blocks{true,
-                          4 * unit,
+                          subgroups * unit,
                           keys,
                           round_up(a.depth, 16),
                           round_up(a.value_depth, 16),
-                          4 * target.subgroup_size};
-      const int bytes = blocks.queries * (blocks.depth + keys + 16) * 2 +
-                        keys * (blocks.value_depth + 8) * 2 + blocks.queries * (keys + 4) * 4 +
-                        blocks.threads * 4;
-      if (bytes <= target.max_workgroup_bytes) return blocks;
+                          subgroups * target.subgroup_size};
+      if (matrix_bytes(blocks) <= target.max_workgroup_bytes) return blocks;
     }
   }
   for (const int queries : {64, 32, 16}) {

@@ -1,9 +1,13 @@
 // Attention with an online softmax, on matrix units. Each subgroup owns UNIT queries, and PARTS
-// threads share each of them. Fragments cannot be scaled by row, so the result is kept in registers.
+// threads share each of them.
 #include attention/softmax.wgsl
 alias Left = coop_mat${UNIT}x${UNIT}<f16, A>;
 alias Right = coop_mat${UNIT}x${UNIT}<f16, B>;
 alias Sum = coop_mat${UNIT}x${UNIT}<f32, C>;
+
+// Fragments can be scaled by row only through memory. So a query's peak follows its scores only
+// when they pass it by this much, which still keeps the weights within the range of f16.
+const SLACK = 8.0;
 
 const OCTETS = ${DEPTH}u / 8;
 const VALUE_OCTETS = ${VALUE_DEPTH}u / 8;
@@ -12,25 +16,23 @@ const KEY_STRIDE = OCTETS * 2 + 2;
 const VALUE_STRIDE = VALUE_OCTETS * 2 + 2;
 const WEIGHT_STRIDE = ${KEYS}u / 4 + 2;
 const SUM_STRIDE = ${KEYS}u / 4 + 1;
+const VALUES = ${KEYS} * KEY_STRIDE;
+const WEIGHTS = VALUES + ${KEYS} * VALUE_STRIDE;
 
-// Holds the queries at first, then each block's keys.
-var<workgroup> tile: array<vec4<f16>, ${QUERIES} * KEY_STRIDE>;
-var<workgroup> values: array<vec4<f16>, ${KEYS} * VALUE_STRIDE>;
-// These have a line for each query, which only its subgroup uses.
-var<workgroup> weights: array<vec4<f16>, ${QUERIES} * WEIGHT_STRIDE>;
+// Holds the queries at first, then a block's keys, values and weights.
+var<workgroup> tile: array<vec4<f16>, max(${QUERIES} * KEY_STRIDE, WEIGHTS + ${QUERIES} * WEIGHT_STRIDE)>;
+// A line for each query, which only its subgroup uses.
 var<workgroup> sums: array<vec4<f32>, ${QUERIES} * SUM_STRIDE>;
-var<workgroup> exchange: array<f32, ${THREADS}>;
+// The last block in which a peak moved.
+var<workgroup> moved_in: u32;
 
-fn put_line(item: u32, loaded: vec4<u32>) {
-  let at = item / OCTETS * KEY_STRIDE + item % OCTETS * 2;
+fn put(at: u32, loaded: vec4<u32>) {
   tile[at] = bitcast<vec4<f16>>(loaded.xy);
   tile[at + 1] = bitcast<vec4<f16>>(loaded.zw);
 }
 
-fn put_value(item: u32, loaded: vec4<u32>) {
-  let at = item / VALUE_OCTETS * VALUE_STRIDE + item % VALUE_OCTETS * 2;
-  values[at] = bitcast<vec4<f16>>(loaded.xy);
-  values[at + 1] = bitcast<vec4<f16>>(loaded.zw);
+fn put_line(item: u32, loaded: vec4<u32>) {
+  put(item / OCTETS * KEY_STRIDE + item % OCTETS * 2, loaded);
 }
 
 @compute @workgroup_size(${THREADS})
@@ -42,11 +44,13 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
     return;
   }
   let batch = group / ${QUERY_BLOCKS};
-  let first_query = group % ${QUERY_BLOCKS} * ${QUERIES};
+  // Last queries first: under a causal mask they have the most keys.
+  let query_block = ${QUERY_BLOCKS} - 1 - group % ${QUERY_BLOCKS};
   let top = subgroup * ${UNIT};
   let row = top + lane % ${UNIT};
+  let query = query_block * ${QUERIES} + row;
   let part = lane / ${UNIT};
-  let blocks = visible_blocks(batch, group % ${QUERY_BLOCKS});
+  let blocks = visible_blocks(batch, query_block);
 
 #repeat i KEY_LOADS
   let key_item${i} = min(thread + ${i} * ${THREADS}, ${KEYS} * OCTETS - 1);
@@ -61,11 +65,13 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
 #include attention/prefetch.wgsl
   }
 #repeat i QUERY_LOADS
-  {
-    let item = min(thread + ${i} * ${THREADS}, ${QUERIES} * OCTETS - 1);
-    put_line(item, load_query(batch, first_query + item / OCTETS, item % OCTETS));
-  }
+  let query_item${i} = min(thread + ${i} * ${THREADS}, ${QUERIES} * OCTETS - 1);
+  let loaded${i} = load_query(batch, query_block * ${QUERIES} + query_item${i} / OCTETS, query_item${i} % OCTETS);
 #end
+#repeat i QUERY_LOADS
+  put_line(query_item${i}, loaded${i});
+#end
+  moved_in = 0xffffffffu;
   workgroupBarrier();
 #repeat d DEPTH_UNITS
   let query${d} = coopLoadT<Left>(&tile[top * KEY_STRIDE + ${d} * ${UNIT} / 4], KEY_STRIDE);
@@ -73,10 +79,8 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
   var peak = LOWEST;
   var total = 0.0;
 #repeat r ROUNDS
-#repeat o ROUND_OCTETS
-#repeat h 2
-  var result${r}_${o}_${h} = vec4<f32>();
-#end
+#repeat u ROUND_UNITS
+  var result${r}_${u} = Sum();
 #end
 #end
 
@@ -86,82 +90,94 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
     put_line(key_item${i}, key${i});
 #end
 #repeat i VALUE_LOADS
-    put_value(value_item${i}, value${i});
+    put(VALUES + value_item${i} / VALUE_OCTETS * VALUE_STRIDE + value_item${i} % VALUE_OCTETS * 2, value${i});
 #end
     workgroupBarrier();
     let next = block + 1;
 #include attention/prefetch.wgsl
 
 #repeat k KEY_UNITS
-    {
-      var sum = Sum();
-#repeat d DEPTH_UNITS
-      sum = coopMultiplyAdd(query${d}, coopLoad<Right>(&tile[${k} * ${UNIT} * KEY_STRIDE + ${d} * ${UNIT} / 4], KEY_STRIDE), sum);
+    var products${k} = Sum();
 #end
-      coopStoreT(sum, &sums[top * SUM_STRIDE + ${k} * ${UNIT} / 4], SUM_STRIDE);
-    }
+#repeat d DEPTH_UNITS
+#repeat k KEY_UNITS
+    products${k} = coopMultiplyAdd(query${d}, coopLoad<Right>(&tile[${k} * ${UNIT} * KEY_STRIDE + ${d} * ${UNIT} / 4], KEY_STRIDE), products${k});
+#end
+#end
+#repeat k KEY_UNITS
+    coopStoreT(products${k}, &sums[top * SUM_STRIDE + ${k} * ${UNIT} / 4], SUM_STRIDE);
 #end
     subgroupBarrier();
 
-    var new_peak = peak;
+    var highest = peak;
 #repeat o KEY_OCTETS
 #repeat h 2
     let quad${o}_${h} = (${o} * ${PARTS} + part) * 2 + ${h};
-    let score${o}_${h} = score(batch, first_query + row, block * (${KEYS} / 4) + quad${o}_${h}, sums[row * SUM_STRIDE + quad${o}_${h}]);
-    new_peak = max(new_peak, largest(score${o}_${h}));
+    let score${o}_${h} = score(batch, query, block * (${KEYS} / 4) + quad${o}_${h}, sums[row * SUM_STRIDE + quad${o}_${h}]);
+    highest = max(highest, largest(score${o}_${h}));
 #end
 #end
-    exchange[part * ${QUERIES} + row] = new_peak;
-    subgroupBarrier();
-#repeat p PARTS
-    new_peak = max(new_peak, exchange[${p} * ${QUERIES} + row]);
-#end
+    for (var step = ${UNIT}u; step < ${UNIT} * ${PARTS}; step *= 2) {
+      highest = max(highest, subgroupShuffleXor(highest, step));
+    }
+    let new_peak = select(peak, highest, highest > peak + SLACK);
     let fade = exp(peak - new_peak);
+    if (new_peak != peak && block != blocks.x) {
+      moved_in = block;
+    }
     peak = new_peak;
     total *= fade;
 #repeat o KEY_OCTETS
 #repeat h 2
     let weight${o}_${h} = exp(score${o}_${h} - peak);
     total += dot(weight${o}_${h}, vec4(1.0));
-    weights[row * WEIGHT_STRIDE + quad${o}_${h}] = vec4<f16>(weight${o}_${h});
+    tile[WEIGHTS + row * WEIGHT_STRIDE + quad${o}_${h}] = vec4<f16>(weight${o}_${h});
 #end
-#end
-    subgroupBarrier();
-#repeat k KEY_UNITS
-    let weights${k} = coopLoadT<Left>(&weights[top * WEIGHT_STRIDE + ${k} * ${UNIT} / 4], WEIGHT_STRIDE);
 #end
 
+    if (workgroupUniformLoad(&moved_in) == block) {
 #repeat r ROUNDS
 #repeat u ROUND_UNITS
-    {
-      var sum = Sum();
-#repeat k KEY_UNITS
-      sum = coopMultiplyAdd(weights${k}, coopLoadT<Right>(
-          &values[${k} * ${UNIT} * VALUE_STRIDE + (${r} * ${ROUND_UNITS} + ${u}) * ${UNIT} / 4], VALUE_STRIDE), sum);
+      coopStoreT(result${r}_${u}, &sums[top * SUM_STRIDE + ${u} * ${UNIT} / 4], SUM_STRIDE);
 #end
-      coopStoreT(sum, &sums[top * SUM_STRIDE + ${u} * ${UNIT} / 4], SUM_STRIDE);
+      subgroupBarrier();
+      for (var quad = part; quad < ${ROUND_UNITS} * ${UNIT} / 4; quad += ${PARTS}) {
+        sums[row * SUM_STRIDE + quad] *= fade;
+      }
+      subgroupBarrier();
+#repeat u ROUND_UNITS
+      result${r}_${u} = coopLoadT<Sum>(&sums[top * SUM_STRIDE + ${u} * ${UNIT} / 4], SUM_STRIDE);
+#end
+      subgroupBarrier();
+#end
     }
+#repeat k KEY_UNITS
+    let weights${k} = coopLoadT<Left>(&tile[WEIGHTS + top * WEIGHT_STRIDE + ${k} * ${UNIT} / 4], WEIGHT_STRIDE);
+#repeat r ROUNDS
+#repeat u ROUND_UNITS
+    result${r}_${u} = coopMultiplyAdd(weights${k}, coopLoadT<Right>(
+        &tile[VALUES + ${k} * ${UNIT} * VALUE_STRIDE + (${r} * ${ROUND_UNITS} + ${u}) * ${UNIT} / 4], VALUE_STRIDE), result${r}_${u});
 #end
-    subgroupBarrier();
-#repeat o ROUND_OCTETS
-#repeat h 2
-    result${r}_${o}_${h} = result${r}_${o}_${h} * fade + sums[row * SUM_STRIDE + (${o} * ${PARTS} + part) * 2 + ${h}];
 #end
-#end
-    subgroupBarrier();
 #end
   }
 
-  exchange[part * ${QUERIES} + row] = total;
-  subgroupBarrier();
-  total = exp(sink(batch) - peak);
-#repeat p PARTS
-  total += exchange[${p} * ${QUERIES} + row];
-#end
+  for (var step = ${UNIT}u; step < ${UNIT} * ${PARTS}; step *= 2) {
+    total += subgroupShuffleXor(total, step);
+  }
+  total += exp(sink(batch) - peak);
 #repeat r ROUNDS
+  subgroupBarrier();
+#repeat u ROUND_UNITS
+  coopStoreT(result${r}_${u}, &sums[top * SUM_STRIDE + ${u} * ${UNIT} / 4], SUM_STRIDE);
+#end
+  subgroupBarrier();
 #repeat o ROUND_OCTETS
-  store(batch, first_query + row, (${r} * ${ROUND_OCTETS} + ${o}) * ${PARTS} + part,
-        array(normalize_by(result${r}_${o}_0, total), normalize_by(result${r}_${o}_1, total)));
+  {
+    let at = row * SUM_STRIDE + (${o} * ${PARTS} + part) * 2;
+    store(batch, query, (${r} * ${ROUND_OCTETS} + ${o}) * ${PARTS} + part,
+          array(normalize_by(sums[at], total), normalize_by(sums[at + 1], total)));
+  }
 #end
 #end
 }

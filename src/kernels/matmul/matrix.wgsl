@@ -1,5 +1,6 @@
 // A product on matrix units: f16 operands, f32 sums. Each subgroup owns a block of fragments, and
 // SLICES teams of subgroups share out each slab's depth.
+#include matmul/items.wgsl
 alias Left = coop_mat${UNIT}x${UNIT}<f16, A>;
 alias Right = coop_mat${UNIT}x${UNIT}<f16, B>;
 alias Sum = coop_mat${UNIT}x${UNIT}<f32, C>;
@@ -105,10 +106,11 @@ fn drained(at: u32) -> vec4<f32> {
 
 fn finish(part: u32, member: u32, batch: u32, row: u32, column: u32) {
   const OCTETS = ${RUN} * ${UNIT} / 8;
+  const MEMBERS = ${SUBGROUP} * ${SLICES};
   ${DRAIN_BARRIER}();
 #repeat i DRAIN_STEPS
-  if (${SUBGROUP} * ${SLICES} <= ${UNIT} * OCTETS || member < ${UNIT} * OCTETS) {
-    let item = member + ${i} * ${SUBGROUP} * ${SLICES};
+  if ((${i} + 1) * MEMBERS <= ${UNIT} * OCTETS || member + ${i} * MEMBERS < ${UNIT} * OCTETS) {
+    let item = member + ${i} * MEMBERS;
     let at = part * DRAIN_SIZE + item / OCTETS * DRAIN_STRIDE + item % OCTETS * 2;
     store(batch, row + item / OCTETS, column / 8 + item % OCTETS, array(drained(at), drained(at + 1)));
   }

@@ -1,5 +1,6 @@
 // A register-tiled product. Each thread owns 4x4 blocks, spread so that neighbouring threads read
 // neighbouring vectors. SLICES teams share out each slab's depth and add up at the end.
+#include matmul/items.wgsl
 alias Loaded = vec4<${T}>;
 alias Block = array<Loaded, 4>;
 

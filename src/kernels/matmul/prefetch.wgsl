@@ -1,11 +1,11 @@
 // Reads slab `next` into registers, so that its latency hides behind the arithmetic.
 #repeat i A_LOADS
-      if (${THREADS} <= ${A_LINES} * ${A_VECTORS} || thread < ${A_LINES} * ${A_VECTORS}) {
-        a${i} = load_a(batch, row_tile, next, (thread + ${i} * ${THREADS}) / ${A_VECTORS}, thread % ${A_VECTORS});
+      if (has_item(thread, ${i}, ${A_LINES} * ${A_VECTORS})) {
+        a${i} = load_a(batch, row_tile, next, line_of(thread, ${i}, ${A_VECTORS}), vector_of(thread, ${i}, ${A_VECTORS}));
       }
 #end
 #repeat i B_LOADS
-      if (${THREADS} <= ${B_LINES} * ${B_VECTORS} || thread < ${B_LINES} * ${B_VECTORS}) {
-        b_${i} = load_b(batch, column_tile, next, (thread + ${i} * ${THREADS}) / ${B_VECTORS}, thread % ${B_VECTORS});
+      if (has_item(thread, ${i}, ${B_LINES} * ${B_VECTORS})) {
+        b_${i} = load_b(batch, column_tile, next, line_of(thread, ${i}, ${B_VECTORS}), vector_of(thread, ${i}, ${B_VECTORS}));
       }
 #end

@@ -17,13 +17,13 @@
     workgroupBarrier();
 #end
 #repeat i A_LOADS
-    if (${THREADS} <= ${A_LINES} * ${A_VECTORS} || thread < ${A_LINES} * ${A_VECTORS}) {
-      put_a(a_start, (thread + ${i} * ${THREADS}) / ${A_VECTORS}, thread % ${A_VECTORS}, a${i});
+    if (has_item(thread, ${i}, ${A_LINES} * ${A_VECTORS})) {
+      put_a(a_start, line_of(thread, ${i}, ${A_VECTORS}), vector_of(thread, ${i}, ${A_VECTORS}), a${i});
     }
 #end
 #repeat i B_LOADS
-    if (${THREADS} <= ${B_LINES} * ${B_VECTORS} || thread < ${B_LINES} * ${B_VECTORS}) {
-      put_b(b_start, (thread + ${i} * ${THREADS}) / ${B_VECTORS}, thread % ${B_VECTORS}, b_${i});
+    if (has_item(thread, ${i}, ${B_LINES} * ${B_VECTORS})) {
+      put_b(b_start, line_of(thread, ${i}, ${B_VECTORS}), vector_of(thread, ${i}, ${B_VECTORS}), b_${i});
     }
 #end
     workgroupBarrier();

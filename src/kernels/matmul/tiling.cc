@@ -49,8 +49,11 @@ Tiling fit(Tiling tiling, const Target& target) {
 }  // namespace
 
 int drained_together(const Tiling& tiling, const Target& target) {
-  int run = std::min(tiling.part_columns / target.matrix_tile, 4);
-  while (run > 1 && workgroup_bytes(tiling, target, run) > target.max_workgroup_bytes) run /= 2;
+  const int across = tiling.part_columns / target.matrix_tile;
+  int run = std::min(across, 4);
+  while (run > 1 &&
+         (across % run != 0 || workgroup_bytes(tiling, target, run) > target.max_workgroup_bytes))
+    --run;
   return run;
 }
 

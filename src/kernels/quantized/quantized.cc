@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "graph/views.h"
+#include "kernels/codegen/words.h"
 #include "kernels/matmul/matmul.h"
 #include "kernels/writer.h"
 
@@ -14,6 +15,8 @@ namespace {
 
 constexpr int kMaxRows = 8;    // beyond this, tiles repay their padding
 constexpr int kMaxChunk = 32;  // codes that a thread takes from a column in one step
+
+constexpr Function kDequantizePair{"dequantize_pair", Type::U32, 2, nullptr};
 
 // kResult is a function of each matrix's product. Every matrix has the last three.
 enum Operands : uint8_t { kInput, kGain, kFactor, kResult, kWords, kScale, kZero };
@@ -78,7 +81,7 @@ class QuantizedVectorProduct : public Primitive {
     const int team_rows = rows.is(1) ? 1 : 4;
     // More columns share each read of the input, as long as enough threads remain.
     const bool wide =
-        rows.is(1) && matrices == 1 && columns * lanes >= kernel.target().compute_units * 4096;
+        rows.is(1) && matrices == 1 && columns * lanes >= kernel.target().compute_units * 8192;
     const int quads =
         wide ? 2 : 1;
     const Dim row_teams = ceil_div(rows, team_rows);
@@ -244,11 +247,21 @@ Value multiply_quantized(Value x, const QuantizedMatrix& w) {
   if (x.empty() || w.words.empty()) return fill(graph, x.dtype(), shape, 0);
   if (w.whole_zeros && !w.block_of && x.dim(0) <= kMaxRows)
     return multiply_few_rows(join_gate(x), w);
+  // Matrix units round the weights to f16 anyway, so they may as well be made two at a time.
+  const bool in_pairs = x.dtype() == DType::F16 && graph.target().matrix_tile > 0 &&
+                        w.whole_zeros && !w.block_of && w.bits <= 4;
   const auto weight = [&](const Expr&, const Expr& k, const Expr& n) {
     const Expr block =
         w.block_of ? checked_index(graph, w.block_of.at({k}), ceil_div(x.dim(1), w.block_size))
                    : k / w.block_size;
-    const Expr code = code_in(w.words.at({n, k / (32 / w.bits)}), k, w.bits);
+    const Expr word = w.words.at({n, k / (32 / w.bits)});
+    if (in_pairs) {
+      const Expr codes = code_in(word, k / 2, 2 * w.bits) * (1 + (1 << (16 - w.bits))) &
+                         ((1 << w.bits) - 1) * 0x10001;
+      const Expr pair = call(kDequantizePair, {codes, w.zero(n, block), w.scale(n, block)});
+      return decode_word(DType::F16, pair, k % 2 * 16, graph.target());
+    }
+    const Expr code = code_in(word, k, w.bits);
     // A compiler may merge the two subtractions, which would round a fractional zero.
     const Expr real = w.whole_zeros ? code_as_float(code) : cast(Type::F32, code);
     return (real - w.zero(n, block)) * w.scale(n, block);

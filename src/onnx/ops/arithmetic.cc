@@ -69,10 +69,8 @@ Value clip(Lowering& c) {
   };
   const Expr low = bound(1, "min", lowest_of(c.output_type()));
   const Expr high = bound(2, "max", highest_of(c.output_type()));
-  return elementwise(c.output_type(), {c.input(0)}, [&](const auto& x) {
-    const Expr raised = select(x[0] < low, low, x[0]);
-    return select(raised > high, high, raised);
-  });
+  return elementwise(c.output_type(), {c.input(0)},
+                     [&](const auto& x) { return keep_nan(x[0], min(max(x[0], low), high)); });
 }
 
 }  // namespace

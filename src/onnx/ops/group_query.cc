@@ -95,7 +95,9 @@ Value append(Lowering& c, size_t past_input, Value tokens, const Lengths& length
                        [&](const Index& i) { return past.at(i, i[2] < past.dim(2)); });
   }
   return scatter(base, tokens.shape(), [&](const Index& i) {
-    return Update{{i[0], i[1], lengths.checked_past(i[0]) + i[2], i[3]}, tokens.at(i)};
+    // With one check for both caches, their updates share no buffer and run side by side.
+    const Expr past = past_input == kPastKey ? lengths.checked_past(i[0]) : lengths.past(i[0]);
+    return Update{{i[0], i[1], past + i[2], i[3]}, tokens.at(i)};
   });
 }
 

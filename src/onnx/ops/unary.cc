@@ -17,8 +17,8 @@ Operator& add(OperatorTable& table, std::string_view name, Expr (*function)(N, X
   return table.add_value(name, lower, domain);
 }
 
-Expr relu(X x) { return select(x < 0, 0, x); }
-Expr unit_clamp(X x) { return select(x > 1, 1, relu(x)); }
+Expr relu(X x) { return keep_nan(x, max(x, 0)); }
+Expr unit_clamp(X x) { return keep_nan(x, min(max(x, 0), 1)); }
 Expr elu(X x, float alpha) { return select(x < 0, expm1(x) * alpha, x); }
 Expr softplus(X x) { return relu(x) + log1p(exp(-abs(x))); }
 
