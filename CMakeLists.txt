@@ -6,6 +6,7 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS
   VERSION_NUMBER MIN_ONNXRUNTIME_VERSION)
 
 option(FUSELAGE_BUILD_TESTS "Build the C++ tests" OFF)
+option(FUSELAGE_UNITY "Compile each layer as one file" ON)
 set(FUSELAGE_SANITIZE "" CACHE STRING "Sanitizers for the C++ code: address,undefined or thread")
 set(FUSELAGE_CARGO_DIR "${CMAKE_BINARY_DIR}/cargo" CACHE PATH "Where cargo builds the bridge")
 
@@ -19,6 +20,8 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release)
 endif()
+
+string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 
 include(cmake/Dependencies.cmake)
 include(cmake/Bridge.cmake)
@@ -35,7 +38,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cc)
 add_library(fuselage OBJECT ${sources} embedded_shaders.cc)
 target_include_directories(fuselage PUBLIC src)
 target_link_libraries(fuselage PUBLIC fuselage::fmt_headers fuselage::ort_headers fuselage::bridge)
-set_property(SOURCE src/ep/factory.cc src/gpu/pipeline_cache.cc PROPERTY COMPILE_DEFINITIONS
+target_compile_definitions(fuselage PRIVATE
   FUSELAGE_VERSION="${FUSELAGE_VERSION}" FUSELAGE_MIN_ORT_VERSION="${FUSELAGE_MIN_ORT_VERSION}")
 if(MSVC)
   target_compile_options(fuselage PUBLIC /utf-8 /EHsc /W3)
@@ -43,13 +46,14 @@ else()
   target_compile_options(fuselage PUBLIC -Wall -Wextra -Wno-sign-compare
     -Wno-missing-field-initializers)
 endif()
-# Parsing these is half of each file's compile time. Compiler caches work better without.
-if(NOT CMAKE_CXX_COMPILER_LAUNCHER)
-  target_precompile_headers(fuselage PRIVATE <algorithm> <array> <cmath> <deque> <filesystem>
-    <functional> <map> <memory> <mutex> <numeric> <optional> <set> <span> <string> <unordered_map>
-    <unordered_set> <variant> <vector> <fmt/format.h> <fmt/ranges.h>)
-  set_property(SOURCE src/base/fmt_instance.cc PROPERTY SKIP_PRECOMPILE_HEADERS ON)
-endif()
+# Each layer compiles as one file, which is several times quicker. So a name in an unnamed namespace
+# must be unique in its layer.
+set_target_properties(fuselage PROPERTIES UNITY_BUILD ${FUSELAGE_UNITY} UNITY_BUILD_MODE GROUP)
+foreach(layer ep gpu graph kernels onnx onnx/ops passes plan)
+  file(GLOB_RECURSE members src/${layer}/*.cc)
+  get_filename_component(group ${layer} NAME)
+  set_property(SOURCE ${members} PROPERTY UNITY_GROUP ${group})
+endforeach()
 if(FUSELAGE_SANITIZE)
   target_compile_options(fuselage PUBLIC -fsanitize=${FUSELAGE_SANITIZE} -fno-sanitize-recover=all
     -fno-omit-frame-pointer -g1)
@@ -69,7 +73,7 @@ if(FUSELAGE_BUILD_TESTS)
   file(GLOB unit_tests CONFIGURE_DEPENDS tests/unit/*.cc)
   add_executable(unit_tests ${unit_tests})
   target_link_libraries(unit_tests PRIVATE fuselage GTest::gtest_main)
-  set_property(SOURCE tests/unit/operator_docs_test.cc PROPERTY COMPILE_DEFINITIONS
-    FUSELAGE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+  set_target_properties(unit_tests PROPERTIES UNITY_BUILD ${FUSELAGE_UNITY})
+  target_compile_definitions(unit_tests PRIVATE FUSELAGE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
   add_test(NAME unit_tests COMMAND unit_tests)
 endif()

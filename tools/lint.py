@@ -35,6 +35,7 @@ def _clang_tidy(source: Path) -> bool:
     command = [
         str(VENV.scripts / "clang-tidy"),
         f"-p={native.BUILD_FOLDER}",
+        f"--config-file={ROOT / '.clang-tidy'}",
         "--quiet",
         "--extra-arg=-w",  # Compiler warnings are the build's business.
         str(source),
@@ -68,8 +69,8 @@ def check_built_sources() -> None:
     _cargo("fmt", "--check")
     _cargo("clippy", "--locked", "--quiet", "--", "--deny", "warnings")
     database = json.loads((native.BUILD_FOLDER / "compile_commands.json").read_bytes())
-    compiled = {Path(entry["file"]) for entry in database}
-    sources = [path for path in _cpp_files() if path in compiled]
+    # These are mostly CMake's unity files, each of which includes a layer's sources.
+    sources = [Path(entry["file"]) for entry in database if "embedded_" not in entry["file"]]
     print(f"+ clang-tidy ({len(sources)} files)", file=sys.stderr, flush=True)
     if not sources:
         sys.exit("compile_commands.json lists none of the project's files")

@@ -9,7 +9,7 @@
 namespace fuselage {
 namespace {
 
-void recognize(Value second) {
+void recognize_product(Value second) {
   const ProductSizes sizes = sizes_of(*second.node());
   const Operand weights = second->operands[0];
   const Operand values = second->operands[1];
@@ -56,7 +56,7 @@ void recognize(Value second) {
 
 void recognize_attention(Graph& graph, std::span<const Value> outputs) {
   for (const Value value : graph.live_nodes(outputs)) {
-    if (as_product(*value.node()) != nullptr) recognize(value);
+    if (as_product(*value.node()) != nullptr) recognize_product(value);
   }
 }
 

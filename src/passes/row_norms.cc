@@ -18,7 +18,7 @@ bool is_formula(const std::optional<Expr>& expr) {
 }
 
 // `result` reads a tensor of its own shape, and `statistic`, which has an element for each row.
-void recognize(Value result, Value x, const Expr& statistic) {
+void recognize_norm(Value result, Value x, const Expr& statistic) {
   const Node* sum = find_source(statistic, is_float_sum);
   if (sum == nullptr || !is_float(x.dtype()) || x.rank() != result.rank()) return;
   const Shape rows = part(x.shape(), 0, -1);
@@ -57,7 +57,7 @@ void recognize_row_norms(Graph& graph, std::span<const Value> outputs) {
     if (size(loads[0]) < size(loads[1])) std::swap(loads[0], loads[1]);
     const Value x(loads[0]->node);
     if (size(loads[0]) > size(loads[1]) && x.dtype() == value.dtype())
-      recognize(value, x, loads[1]);
+      recognize_norm(value, x, loads[1]);
   }
 }
 

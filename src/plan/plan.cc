@@ -14,14 +14,14 @@ namespace {
 
 constexpr int64_t kUniformAlignment = 256;
 
-Dim bytes_of(const Node& node) { return ceil_div(product(node.shape) * bit_width(node.dtype), 8); }
+Dim symbolic_bytes(const Node& node) { return ceil_div(product(node.shape) * bit_width(node.dtype), 8); }
 
 void require_fits(const Node& node, const Target& target, bool stored) {
   const Dim elements = product(node.shape);
   if (stored && elements > target.max_buffer_bytes * 8 / bit_width(node.dtype) - 32) {
     fail(ErrorKind::OutOfMemory,
          "a tensor of shape {} needs {} bytes; the device's limit for a buffer is {}",
-         text_of(node.shape), bytes_of(node).hint(), target.max_buffer_bytes);
+         text_of(node.shape), symbolic_bytes(node).hint(), target.max_buffer_bytes);
   }
   if (elements > kMaxElements) {
     fail(ErrorKind::InvalidArgument, "a tensor of shape {} has more than the limit of {} elements",
@@ -132,11 +132,11 @@ class Planner {
     if (const auto found = places_.find(node); found != places_.end()) return found->second;
     if (node->kind == Node::Kind::Input) return {Place::Kind::Input, node->input};
     if (!hoisted_.contains(node) && node->kind != Node::Kind::Constant) {
-      return places_[node] = {Place::Kind::Slot, take_slot(bytes_of(*node))};
+      return places_[node] = {Place::Kind::Slot, take_slot(symbolic_bytes(*node))};
     }
     Hash key = node->hash;
     for (const int axis : memory.order(*node)) key.add(axis);
-    plan_.constants.push_back({key, bytes_of(*node).hint(), node->reader});
+    plan_.constants.push_back({key, symbolic_bytes(*node).hint(), node->reader});
     return places_[node] = {Place::Kind::Constant, static_cast<int>(plan_.constants.size()) - 1};
   }
 

@@ -11,10 +11,10 @@
 namespace fuselage {
 namespace {
 
-constexpr int kThreads = 256;
+constexpr int kDecodeThreads = 256;
 constexpr int kMaxHeads = 4;
 // Up to here, walking the keys takes less time than a second dispatch to merge the splits.
-constexpr int kMaxUnsplitKeys = 3 * kThreads;
+constexpr int kMaxUnsplitKeys = 3 * kDecodeThreads;
 
 int value_octets(const Dim& value_depth) {
   return static_cast<int>(std::bit_ceil(static_cast<uint64_t>(ceil_div(value_depth, 8).hint())));
@@ -65,7 +65,7 @@ class DecodeAttention : public Primitive {
                      column < shape[2]};
     });
 
-    kernel.set("THREADS", kThreads);
+    kernel.set("THREADS", kDecodeThreads);
     kernel.set("HEADS", heads_);
     kernel.set("SPLITS", splits_);
     kernel.set("SPLIT", static_cast<int>(splits_ > 1));
@@ -85,7 +85,7 @@ class DecodeAttention : public Primitive {
 
 // How many neighbours in the batch visibly have the same keys and values, and fit a workgroup.
 int heads_together(const Attention& a, const Target& target) {
-  const int64_t bytes = kThreads * (32 + 4) + kThreads / value_octets(a.value_depth) * 8 +
+  const int64_t bytes = kDecodeThreads * (32 + 4) + kDecodeThreads / value_octets(a.value_depth) * 8 +
                         ceil_div(a.depth, 8).hint() * 32;
   for (int heads = kMaxHeads; heads > 1; --heads) {
     if (!a.batch.surely_multiple_of(heads) || heads * bytes > target.max_workgroup_bytes) continue;
@@ -137,7 +137,7 @@ Value attend_one_query(Graph& graph, DType dtype, const Attention& a) {
     return graph.kernel(std::make_shared<DecodeAttention>(heads, 1, a.zero_if_all_masked), dtype,
                         {a.batch, 1, a.value_depth}, operands_of(a, 1));
   }
-  const int splits = a.keys <= 8 * kThreads ? 8 : 32;
+  const int splits = a.keys <= 8 * kDecodeThreads ? 8 : 32;
   const Value partial =
       graph.kernel(std::make_shared<DecodeAttention>(sharing, splits, false), DType::F32,
                    {a.batch, splits, 8 * value_octets(a.value_depth) + 4}, operands_of(a, 1));

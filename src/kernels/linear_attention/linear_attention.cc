@@ -6,9 +6,9 @@
 namespace fuselage {
 namespace {
 
-constexpr int kThreads = 32;
+constexpr int kStateThreads = 32;
 
-enum Operands : uint8_t { kState, kQuery, kKey, kDecay, kValue, kRate };
+enum StateOperand : uint8_t { kState, kStepQuery, kStepKey, kDecay, kStepValue, kRate };
 
 class LinearRecurrence : public Primitive {
  public:
@@ -21,17 +21,17 @@ class LinearRecurrence : public Primitive {
 
   void generate(KernelWriter& kernel) const override {
     const Shape& shape = kernel.node().shape;
-    const Dim depth = kernel.operand(kKey).extents[2];
+    const Dim depth = kernel.operand(kStepKey).extents[2];
     const Dim quads = ceil_div(depth, 4);
     for (const auto& [name, operand] :
-         {std::pair("load_query", kQuery), {"load_key", kKey}, {"load_decay", kDecay}}) {
+         {std::pair("load_query", kStepQuery), {"load_key", kStepKey}, {"load_decay", kDecay}}) {
       kernel.function(name, {{shape[0], kernel.operand(operand).extents[1], quads}}, Type::F32, 4,
                       [&](const Index& p, int lane) {
                         const Expr row = p[2] * 4 + lane;
                         return kernel.read(operand, {p[0], p[1], row}, row < depth);
                       });
     }
-    for (const auto& [name, operand] : {std::pair("load_value", kValue), {"load_rate", kRate}}) {
+    for (const auto& [name, operand] : {std::pair("load_value", kStepValue), {"load_rate", kRate}}) {
       kernel.function(name, {kernel.operand(operand).extents}, Type::F32, 1,
                       [&](const Index& p, int) { return kernel.read(operand, p); });
     }
@@ -48,14 +48,14 @@ class LinearRecurrence : public Primitive {
     kernel.store("store_result", result, 1, [&](const Index& p, int) {
       return Element{flatten(Index{p[0], p[1] + depth, p[2]}, shape), result.value(0)};
     });
-    kernel.set("THREADS", kThreads);
+    kernel.set("THREADS", kStateThreads);
     kernel.set("BATCH", shape[0]);
-    kernel.set("TOKENS", kernel.operand(kKey).extents[1]);
+    kernel.set("TOKENS", kernel.operand(kStepKey).extents[1]);
     kernel.set("QUERIES", queries_);
     kernel.set("QUADS", quads);
     kernel.set("COLUMNS", shape[2]);
     kernel.set("DELTA", static_cast<int>(delta_rule_));
-    kernel.launch("linear_attention/recurrence.wgsl", ceil_div(shape[0] * shape[2], kThreads));
+    kernel.launch("linear_attention/recurrence.wgsl", ceil_div(shape[0] * shape[2], kStateThreads));
   }
 
  private:

@@ -19,7 +19,7 @@ constexpr int kMaxChunk = 32;  // codes that a thread takes from a column in one
 constexpr Function kDequantizePair{"dequantize_pair", Type::U32, 2, nullptr};
 
 // kResult is a function of each matrix's product. Every matrix has the last three.
-enum Operands : uint8_t { kInput, kGain, kFactor, kResult, kWords, kScale, kZero };
+enum QuantizedOperand : uint8_t { kInput, kGain, kFactor, kResult, kWords, kScale, kZero };
 constexpr int kOperandsPerMatrix = 3;
 constexpr int kMaxGateLength = 12;  // maps between two products and what they make together
 

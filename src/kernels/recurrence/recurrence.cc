@@ -10,12 +10,12 @@ namespace fuselage {
 namespace {
 
 constexpr int kLanes = 4;
-constexpr int64_t kMaxThreads = 256;
-constexpr int64_t kMaxUnrolled = 16;
+constexpr int64_t kMaxCellThreads = 256;
+constexpr int64_t kMaxUnrolledWeights = 16;
 // Drivers end shaders that loop for too long, so a long sequence takes several dispatches.
 constexpr int64_t kMaxIterations = 49152;
 
-enum Operands : uint8_t {
+enum RecurrenceOperand : uint8_t {
   kInputs,
   kInitial,
   kLengths,
@@ -29,9 +29,9 @@ enum Operands : uint8_t {
 // How the hidden units are spread over a workgroup.
 struct Spread {
   explicit Spread(int64_t hidden)
-      : threads(std::min<int64_t>(std::bit_ceil(static_cast<uint64_t>(hidden)), kMaxThreads)),
+      : threads(std::min<int64_t>(std::bit_ceil(static_cast<uint64_t>(hidden)), kMaxCellThreads)),
         units((hidden + threads - 1) / threads),
-        unroll(std::min(hidden, kMaxUnrolled)),
+        unroll(std::min(hidden, kMaxUnrolledWeights)),
         blocks((hidden + unroll - 1) / unroll) {}
 
   int64_t threads;

@@ -7,7 +7,7 @@
 namespace fuselage {
 namespace {
 
-constexpr int kThreads = 64;
+constexpr int kRaggedThreads = 64;
 
 // Operands: the term, over the output's axes and then the steps; the count.
 class RaggedReduce : public Primitive {
@@ -30,9 +30,9 @@ class RaggedReduce : public Primitive {
     const Signature result{{count}, Type::F32, 1};
     kernel.store("store", result, 1,
                  [&](const Index& p, int) { return Element{p[0], result.value(0)}; });
-    kernel.set("THREADS", kThreads);
+    kernel.set("THREADS", kRaggedThreads);
     kernel.set("COUNT", count);
-    kernel.launch("reduce/ragged.wgsl", ceil_div(count, kThreads));
+    kernel.launch("reduce/ragged.wgsl", ceil_div(count, kRaggedThreads));
   }
 
  private:

@@ -12,7 +12,7 @@
 namespace fuselage {
 namespace {
 
-constexpr int kThreads = 256;
+constexpr int kReduceThreads = 256;
 constexpr int64_t kMaxUnrolled = 27;
 constexpr int64_t kSplitLength = 2048;
 
@@ -93,13 +93,13 @@ class Reduce : public Primitive {
     kernel.set_type("VECTOR", type, width);
     kernel.set_type("PAIR", type, 2);
     kernel.set("WIDE", static_cast<int>(wide));
-    kernel.set("THREADS", kThreads);
+    kernel.set("THREADS", kReduceThreads);
     kernel.set("LANES", lanes);
     kernel.set("SHARED", static_cast<int>(lanes > 1));
     kernel.set("ALONG_WINDOW", static_cast<int>(along_window));
     kernel.set("COUNT", count);
     kernel.set("STEPS", steps);
-    kernel.launch("reduce/reduce.wgsl", ceil_div(count, kThreads / lanes));
+    kernel.launch("reduce/reduce.wgsl", ceil_div(count, kReduceThreads / lanes));
   }
 
  private:
@@ -114,7 +114,7 @@ class Reduce : public Primitive {
                            const Target& target) {
     const int64_t wanted =
         int64_t{target.compute_units} * 512 / count.bucket();
-    const int64_t most = std::min<int64_t>(steps.bucket(), along_window ? kThreads : kThreads / 4);
+    const int64_t most = std::min<int64_t>(steps.bucket(), along_window ? kReduceThreads : kReduceThreads / 4);
     return static_cast<int64_t>(std::bit_floor(
         static_cast<uint64_t>(std::min(std::max<int64_t>(wanted, along_window ? 16 : 1), most))));
   }

@@ -11,7 +11,7 @@
 namespace fuselage {
 namespace {
 
-constexpr int64_t kMaxThreads = 256;
+constexpr int64_t kMaxRowThreads = 256;
 constexpr int64_t kMaxCachedChunks = 8;
 
 // Operands: the input, each stage's term, the result. Arg 0 is the element, the rest statistics.
@@ -31,7 +31,7 @@ class Rows : public Primitive {
         rows > kernel.target().compute_units * 8 ? 4 : 1;
     const auto wanted =
         std::bit_ceil(static_cast<uint64_t>((chunks.bucket() + per_lane - 1) / per_lane));
-    const int64_t lanes = std::min(static_cast<int64_t>(wanted), kMaxThreads);
+    const int64_t lanes = std::min(static_cast<int64_t>(wanted), kMaxRowThreads);
     const int64_t threads = std::max<int64_t>(lanes, 128);
     int64_t cached = chunks.is_constant() ? ceil_div(chunks, lanes).hint() : kMaxCachedChunks;
     if (cached > kMaxCachedChunks || chunks > cached * lanes) cached = 0;

@@ -10,7 +10,7 @@
 namespace fuselage {
 namespace {
 
-constexpr int kThreads = 256;
+constexpr int kScanThreads = 256;
 constexpr int64_t kMinSpan = 8;
 constexpr int64_t kPieceLength = 2048;
 
@@ -47,13 +47,13 @@ class Scan : public Primitive {
     });
     kernel.set_type("SCALAR", type);
     kernel.set_type("PAIR", type, 2);
-    kernel.set("THREADS", kThreads);
+    kernel.set("THREADS", kScanThreads);
     kernel.set("LANES", lanes);
     kernel.set("SHARED", static_cast<int>(lanes > 1));
     kernel.set("LINES", lines);
     kernel.set("LENGTH", length);
     kernel.set("SPAN", ceil_div(length, lanes));
-    kernel.launch("scan/scan.wgsl", ceil_div(lines, kThreads / lanes));
+    kernel.launch("scan/scan.wgsl", ceil_div(lines, kScanThreads / lanes));
   }
 
  private:
@@ -62,7 +62,7 @@ class Scan : public Primitive {
     const int64_t wanted = int64_t{target.compute_units} * 512 / lines.bucket();
     const int64_t lanes = std::min(wanted, shape[1].bucket() / kMinSpan);
     return static_cast<int64_t>(
-        std::bit_floor(static_cast<uint64_t>(std::clamp<int64_t>(lanes, 1, kThreads))));
+        std::bit_floor(static_cast<uint64_t>(std::clamp<int64_t>(lanes, 1, kScanThreads))));
   }
 
   Reducer reducer_;

@@ -12,7 +12,7 @@
 namespace fuselage {
 namespace {
 
-constexpr int64_t kThreads = 256;
+constexpr int64_t kSortThreads = 256;
 constexpr int64_t kMaxTile = 1024;
 
 // Both kernels have the keys, [rows, length], as operand 0, and give [rows, runs, run length].
@@ -26,7 +26,7 @@ void define_key(KernelWriter& kernel) {
   const Signature result{{product(kernel.node().shape)}, Type::U32, 1};
   kernel.store("store", result, 1,
                [&](const Index& p, int) { return Element{p[0], result.value(0)}; });
-  kernel.set("THREADS", kThreads);
+  kernel.set("THREADS", kSortThreads);
   kernel.set("RUNS", kernel.node().shape[1]);
   kernel.set("KEPT", kernel.node().shape[2]);
 }
@@ -38,7 +38,7 @@ class SortTiles : public Primitive {
 
   void generate(KernelWriter& kernel) const override {
     const Dim tiles = kernel.node().shape[0] * kernel.node().shape[1];
-    const int64_t slots = std::max(tile_, 2 * kThreads);
+    const int64_t slots = std::max(tile_, 2 * kSortThreads);
     define_key(kernel);
     kernel.set("TILE", tile_);
     kernel.set("TILES", tiles);
@@ -66,7 +66,7 @@ class MergeRuns : public Primitive {
                     });
     kernel.set("LENGTH", runs[2]);
     kernel.set("COUNT", count);
-    kernel.launch("sort/merge.wgsl", ceil_div(count, kThreads));
+    kernel.launch("sort/merge.wgsl", ceil_div(count, kSortThreads));
   }
 };
 

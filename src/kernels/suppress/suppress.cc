@@ -9,7 +9,7 @@
 namespace fuselage {
 namespace {
 
-constexpr int kThreads = 256;
+constexpr int kSuppressThreads = 256;
 
 // Operands: eligible [rows, items], conflict [rows, items, items], and the limit.
 class Suppress : public Primitive {
@@ -29,7 +29,7 @@ class Suppress : public Primitive {
     const Signature result{shape, Type::U32, 1};
     kernel.store("store", result, 1,
                  [&](const Index& p, int) { return Element{flatten(p, shape), result.value(0)}; });
-    kernel.set("THREADS", kThreads);
+    kernel.set("THREADS", kSuppressThreads);
     kernel.set("WORDS", words_);
     kernel.set("ITEMS", shape[1]);
     kernel.launch("suppress/suppress.wgsl", shape[0]);

@@ -57,7 +57,7 @@ Value bit_shift(Lowering& c) {
   });
 }
 
-Value mean(Lowering& c) {
+Value mean_of_inputs(Lowering& c) {
   return elementwise(c.output_type(), {fold_inputs(c, std::plus())},
                      [&](const auto& sum) { return sum[0] / c.inputs.size(); });
 }
@@ -98,7 +98,7 @@ void add_arithmetic(OperatorTable& t) {
   add(t, "Xor", [](X a, X b) { return a ^ b; });
   t.add_value("BitShift", bit_shift);
   t.add_value("Clip", clip).since = 6;
-  t.add_value("Mean", mean).since = 6;
+  t.add_value("Mean", mean_of_inputs).since = 6;
   t.add_value("Mod", modulo);
   t.add_value("Where", [](Lowering& c) {
     return elementwise(c.output_type(), {c.input(0), c.input(1), c.input(2)},

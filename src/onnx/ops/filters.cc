@@ -7,7 +7,7 @@
 namespace fuselage::onnx {
 namespace {
 
-Dim size_input(Lowering& c, size_t index) {
+Dim single_integer(Lowering& c, size_t index) {
   require(c.input(index).size() == 1, "input {} must have exactly one element", index);
   return c.integers(index)[0];
 }
@@ -15,7 +15,7 @@ Dim size_input(Lowering& c, size_t index) {
 // a0 - a1 cos(t) + a2 cos(2t), written in sin(t / 2) so that the ends do not cancel.
 void add_window(OperatorTable& table, std::string_view name, double a0, double a1, double a2) {
   table.add_value(name, [=](Lowering& c) {
-    const Dim size = size_input(c, 0);
+    const Dim size = single_integer(c, 0);
     const Dim period = c.node.integer("periodic", 1) != 0 ? size : size - 1;
     return c.graph.map(c.output_type(), {size}, [&](const Index& i) {
       const Expr sine = sin(cast(Type::F32, min(i[0], period - i[0])) * std::numbers::pi / period);
@@ -26,9 +26,9 @@ void add_window(OperatorTable& table, std::string_view name, double a0, double a
 }
 
 Value mel_weight_matrix(Lowering& c) {
-  const int64_t bands = size_input(c, 0).pin();
-  const int64_t length = size_input(c, 1).pin();
-  const int64_t rate = size_input(c, 2).pin();
+  const int64_t bands = single_integer(c, 0).pin();
+  const int64_t length = single_integer(c, 1).pin();
+  const int64_t rate = single_integer(c, 2).pin();
   require(bands >= 0 && length > 0 && rate > 0 && bands < 65536 && length < kMaxElements,
           "the number of bins, the DFT length or the sample rate is out of range");
   const auto mel = [&](size_t index) { return std::log10(1 + c.reals(index).at(0) / 700); };

@@ -5,7 +5,7 @@
 namespace fuselage::onnx {
 namespace {
 
-enum Input : uint8_t {
+enum GroupQueryInput : uint8_t {
   kQuery,
   kKey,
   kValue,

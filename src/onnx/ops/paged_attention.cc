@@ -7,21 +7,21 @@
 namespace fuselage::onnx {
 namespace {
 
-enum Input : uint8_t {
-  kQuery,
-  kKey,
-  kValue,
+enum PagedInput : uint8_t {
+  kPagedQuery,
+  kPagedKey,
+  kPagedValue,
   kKeyCache,
   kValueCache,
   kStarts,
   kPastLengths,
   kBlockTable,
-  kCosines,
-  kSines,
+  kPagedCosines,
+  kPagedSines,
   kSlots,
-  kSink,
-  kQueryGain,
-  kKeyGain,
+  kPagedSink,
+  kPagedQueryGain,
+  kPagedKeyGain,
 };
 
 enum Fact : uint8_t { kSequence, kPosition, kLength, kFactCount };
@@ -55,7 +55,7 @@ void paged_attention(Lowering& c) {
     require(c.input(input).rank() == 2, "the query, key and value must be [tokens, width]");
     return reshape(c.input(input), {c.input(input).dim(0), 1, c.input(input).dim(1)});
   };
-  HeadAttention a = grouped_heads(c.node, one_each(kQuery), one_each(kKey), one_each(kValue));
+  HeadAttention a = grouped_heads(c.node, one_each(kPagedQuery), one_each(kPagedKey), one_each(kPagedValue));
   const Value table = c.input(kBlockTable);
   const Dim tokens = a.query.dim(0);
   const Dim blocks = c.input(kKeyCache).dim(0);
@@ -77,13 +77,13 @@ void paged_attention(Lowering& c) {
     return Index{check(safe, equal(block, safe), c.graph.origin()), position % block_size};
   };
 
-  if (c.has_input(kQueryGain) || c.has_input(kKeyGain))
-    normalize_heads(c.node, a, c.input(kQueryGain), c.input(kKeyGain));
+  if (c.has_input(kPagedQueryGain) || c.has_input(kPagedKeyGain))
+    normalize_heads(c.node, a, c.input(kPagedQueryGain), c.input(kPagedKeyGain));
   if (c.node.integer("do_rotary", 0) != 0) {
     for (Value* x : {&a.query, &a.key}) {
-      *x = rotate_by_position(*x, 2 * c.input(kCosines).dim(-1),
-                              c.node.integer("rotary_interleaved", 0) != 0, c.input(kCosines),
-                              c.input(kSines),
+      *x = rotate_by_position(*x, 2 * c.input(kPagedCosines).dim(-1),
+                              c.node.integer("rotary_interleaved", 0) != 0, c.input(kPagedCosines),
+                              c.input(kPagedSines),
                               [&](const Index& i) { return fact(i[0], kPosition); });
     }
   }
@@ -114,7 +114,7 @@ void paged_attention(Lowering& c) {
     return KeyRange{window > 0 ? end - window : 0,
                     c.node.integer("is_causal", 1) != 0 ? end : fact(token, kLength)};
   };
-  if (c.has_input(kSink)) a.add_sinks(c.input(kSink));
+  if (c.has_input(kPagedSink)) a.add_sinks(c.input(kPagedSink));
   c.set(0, reshape(a.result(), {tokens, a.query.dim(1) * cache[3]}));
 }
 

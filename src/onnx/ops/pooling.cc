@@ -22,10 +22,10 @@ Window pool_window(const Lowering& c) {
   return {image, image, ones, ones, zeros, zeros, ones};
 }
 
-using Term = std::function<Expr(const Expr& element, const Index& output, const Index& source)>;
+using WindowTerm = std::function<Expr(const Expr& element, const Index& output, const Index& source)>;
 
 // Combines `term` over the taps that fall inside the image.
-Value pool(Value x, const Window& window, Reducer reducer, DType dtype, const Term& term) {
+Value pool(Value x, const Window& window, Reducer reducer, DType dtype, const WindowTerm& term) {
   return reduce(x.graph(), reducer, dtype, join(part(x.shape(), 0, 2), window.output),
                 window.kernel, [&](const Index& i, const Index& offset) {
                   const Window::Tap tap = window.tap(part(i, 2), offset);

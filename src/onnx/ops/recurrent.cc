@@ -7,7 +7,7 @@
 namespace fuselage::onnx {
 namespace {
 
-enum Input : uint8_t { kX, kW, kR, kBias, kLengths, kHidden, kCell, kPeepholes };
+enum RecurrentInput : uint8_t { kX, kW, kR, kB, kLengths, kHidden, kCell, kPeepholes };
 
 int direction_count(const Node& node) {
   const std::string direction = node.text("direction", "forward");
@@ -70,7 +70,7 @@ void run_layer(Lowering& c, int gates, int folded_biases, Recurrence r) {
   const Shape state = {directions, batch, hidden};
   require_shape(c.input(kW), {directions, width, x.dim(2)}, "W");
   require_shape(c.input(kR), {directions, width, hidden}, "R");
-  if (c.has_input(kBias)) require_shape(c.input(kBias), {directions, width * 2}, "B");
+  if (c.has_input(kB)) require_shape(c.input(kB), {directions, width * 2}, "B");
   if (c.has_input(kLengths)) require_shape(c.input(kLengths), {batch}, "sequence_lens");
   if (c.has_input(kPeepholes)) require_shape(c.input(kPeepholes), {directions, hidden * 3}, "P");
 
@@ -95,9 +95,9 @@ void run_layer(Lowering& c, int gates, int folded_biases, Recurrence r) {
       [&](const Index& i) {
         const Expr row = i[3] * hidden + i[4];
         const Expr sum = products.at({i[0], i[1], i[2] * width + row});
-        if (!c.has_input(kBias)) return sum;
-        return sum + c.input(kBias).at({i[2], row}) +
-               c.input(kBias).at({i[2], row + width}, i[3] < folded_biases);
+        if (!c.has_input(kB)) return sum;
+        return sum + c.input(kB).at({i[2], row}) +
+               c.input(kB).at({i[2], row + width}, i[3] < folded_biases);
       },
       Placement::Stored);
   r.inputs =
@@ -142,8 +142,8 @@ void gru(Lowering& c) {
   if (!resets_product) r.gated_hidden = [&](const CellState& s) { return gate(s, 1) * s.hidden; };
   r.next_hidden = [&](const CellState& s) {
     Expr sum = s.sums[2];
-    if (resets_product && c.has_input(kBias))
-      sum = sum + c.input(kBias).at({s.direction, s.unit + 5 * c.node.integer("hidden_size")});
+    if (resets_product && c.has_input(kB))
+      sum = sum + c.input(kB).at({s.direction, s.unit + 5 * c.node.integer("hidden_size")});
     const Expr candidate = f.gate(1, s, s.inputs[2] + (resets_product ? sum * gate(s, 1) : sum));
     return (1.0F - gate(s, 0)) * candidate + gate(s, 0) * s.hidden;
   };
