@@ -29,7 +29,8 @@ void transpose(const OrtValue* input, std::span<const size_t> permutation, OrtVa
     }
     std::memcpy(&after[to], &before[from], element_bytes);
   }
-  const Copy upload{{.host = after.data(), .bytes = after.size()}, locate(output)};
+  const Location target = locate(output);
+  const Copy upload{{.host = after.data(), .bytes = after.size()}, target};
   copy_all({&upload, 1});
 }
 

@@ -172,3 +172,17 @@ def test_attention_is_one_dispatch(form, queries, keys, depth, value_depth, dtyp
     (kernel,) = against_f32(attention_nodes(form), inputs, weights, dtype, device)
     matrix_units = expects_matrix_units(dtype, device)
     assert kernel.startswith("attention matrix" if matrix_units else "attention plain")
+
+
+@pytest.mark.parametrize("growth", [1, -1])
+def test_attention_whose_scores_drift_from_block_to_block(growth):
+    """Rising scores make each block rescale the sums before it; falling ones must not vanish."""
+    ramp = np.linspace(0, 90 * growth, 210, dtype=np.float32)
+    inputs = {
+        "q": random(1, 2, 37, 32) / 2,
+        "k": random(1, 2, 210, 32, seed=1),
+        "v": random(1, 2, 210, 32, seed=2),
+        "mask": np.round(ramp * np.linspace(0, 1, 37, dtype=np.float32)[:, None])[None, None],
+    }
+    weights = {"scale": np.array(2, np.float32)}
+    against_f32(attention_nodes("eager"), inputs, weights, np.float16, "full")

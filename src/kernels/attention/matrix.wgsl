@@ -23,8 +23,8 @@ const WEIGHTS = VALUES + ${KEYS} * VALUE_STRIDE;
 var<workgroup> tile: array<vec4<f16>, max(${QUERIES} * KEY_STRIDE, WEIGHTS + ${QUERIES} * WEIGHT_STRIDE)>;
 // A line for each query, which only its subgroup uses.
 var<workgroup> sums: array<vec4<f32>, ${QUERIES} * SUM_STRIDE>;
-// The last block in which a peak moved.
-var<workgroup> moved_in: u32;
+// Whether any query's peak moved in this block.
+var<workgroup> moved: u32;
 
 fn put(at: u32, loaded: vec4<u32>) {
   tile[at] = bitcast<vec4<f16>>(loaded.xy);
@@ -71,7 +71,6 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
 #repeat i QUERY_LOADS
   put_line(query_item${i}, loaded${i});
 #end
-  moved_in = 0xffffffffu;
   workgroupBarrier();
 #repeat d DEPTH_UNITS
   let query${d} = coopLoadT<Left>(&tile[top * KEY_STRIDE + ${d} * ${UNIT} / 4], KEY_STRIDE);
@@ -86,6 +85,7 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
 
   for (var block = blocks.x; block < blocks.y; block++) {
     workgroupBarrier();
+    moved = 0;
 #repeat i KEY_LOADS
     put_line(key_item${i}, key${i});
 #end
@@ -123,7 +123,7 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
     let new_peak = select(peak, highest, highest > peak + SLACK);
     let fade = exp(peak - new_peak);
     if (new_peak != peak && block != blocks.x) {
-      moved_in = block;
+      moved = 1;
     }
     peak = new_peak;
     total *= fade;
@@ -135,7 +135,7 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
 #end
 #end
 
-    if (workgroupUniformLoad(&moved_in) == block) {
+    if (workgroupUniformLoad(&moved) != 0) {
 #repeat r ROUNDS
 #repeat u ROUND_UNITS
       coopStoreT(result${r}_${u}, &sums[top * SUM_STRIDE + ${u} * ${UNIT} / 4], SUM_STRIDE);
