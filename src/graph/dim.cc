@@ -141,12 +141,17 @@ int64_t Dim::pin() const {
   return value_;
 }
 
-int64_t Dim::bucket() const {
+int64_t Dim::bucket_top() const {
   if (is_constant()) return value_;
   if (*this <= 4) return 4;
   int64_t limit = 32;
   while (limit < kHuge / 4 && *this > limit) limit *= 4;
-  return limit == 32 ? limit : limit / 4 * 3;
+  return limit;
+}
+
+int64_t Dim::bucket() const {
+  const int64_t top = bucket_top();
+  return is_constant() || top <= 32 ? top : top / 4 * 3;
 }
 
 bool Dim::surely_non_negative() const {

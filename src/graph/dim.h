@@ -33,6 +33,7 @@ class Dim {
   int64_t pin() const;
   // A constant's value, or a typical one from a coarse, guarded range. For tuning.
   int64_t bucket() const;
+  int64_t bucket_top() const;  // the largest value of that range
 
   bool surely_non_negative() const;
   bool surely_multiple_of(const Dim& divisor) const;

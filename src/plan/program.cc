@@ -100,18 +100,6 @@ void write_sizes(const Tensor& tensor, const std::vector<Dim>& sizes,
   if (!bytes.empty()) tensor.storage->write(bytes);
 }
 
-// Whether the plan's only use of `input` is to copy it to `output`.
-bool only_copies(const Plan& plan, int input, int output) {
-  return std::ranges::all_of(plan.steps, [&](const Step& step) {
-    const auto reads = [&](const Place& place) {
-      return place.kind == Place::Kind::Input && place.index == input;
-    };
-    const Place& target = step.bindings.back();
-    return std::ranges::none_of(step.bindings, reads) ||
-           (step.plain_copy && target.kind == Place::Kind::Output && target.index == output);
-  });
-}
-
 }  // namespace
 
 class Program::Impl {
@@ -189,18 +177,19 @@ class Program::Impl {
   }
 
   // An input that shares its buffer with an output is read from a copy.
-  void separate_inputs(const Plan& plan, const std::vector<LiveTensors::Entry>& outputs,
+  void separate_inputs(const LoadedPlan& loaded, const std::vector<LiveTensors::Entry>& outputs,
                        LiveTensors& live) {
-    for (size_t index = 0; index < outputs.size(); ++index) {
-      Storage* shared = outputs[index].tensor.storage;
-      for (auto& [value, entry] : live.entries) {
-        if (shared == nullptr || entry.tensor.storage != shared) continue;
-        if (!cache_.tracer().is_read_from(value, plan.end) &&
-            only_copies(plan, value, static_cast<int>(index)))
+    for (auto& [value, entry] : live.entries) {
+      Storage* shared = entry.tensor.storage;
+      for (int index = 0; shared != nullptr && index < std::ssize(outputs); ++index) {
+        if (outputs[index].tensor.storage != shared) continue;
+        if (!cache_.tracer().is_read_from(value, loaded.plan.end) &&
+            loaded.only_copies(value, index))
           continue;
         entry.owned = std::make_shared<Storage>(device_, bytes_of(entry.tensor));
         entry.owned->copy_from(*shared, bytes_of(entry.tensor));
         entry.tensor.storage = entry.owned.get();
+        break;
       }
     }
   }
@@ -221,7 +210,7 @@ class Program::Impl {
         entry.tensor.storage = entry.owned.get();
       }
     }
-    separate_inputs(plan, outputs, live);
+    separate_inputs(*loaded, outputs, live);
 
     Replayed replayed =
         workspace.replay({*loaded, symbols, [&](const Place& place) {

@@ -9,6 +9,11 @@ namespace {
 constexpr size_t kFirstBatch = 8;
 constexpr size_t kLargestBatch = 64;
 
+void evaluate_parameters(const Step& step, std::span<const int64_t> symbols, int32_t* values) {
+  for (const Dim& parameter : step.parameters)
+    *values++ = static_cast<int32_t>(parameter.evaluate(symbols));
+}
+
 }  // namespace
 
 void Workspace::reserve(gpu::BufferPtr& buffer, int64_t bytes) {
@@ -30,14 +35,17 @@ void Workspace::prepare(const Replay& replay) {
     if (options_.poison)
       device_.write(*slots_[slot], 0, std::vector(slots_[slot]->capacity, std::byte{0xff}));
   }
-  parameters_.clear();
+  // Immediates are evaluated later, while the GPU is already at work.
+  size_t immediates = 0;
   std::vector<int32_t> uniforms(plan.uniform_bytes / 4);
   for (const Step& step : plan.steps) {
-    for (size_t i = 0; i < step.parameters.size(); ++i) {
-      parameters_.push_back(static_cast<int32_t>(step.parameters[i].evaluate(replay.symbols)));
-      if (step.uniform_offset >= 0) uniforms[step.uniform_offset / 4 + i] = parameters_.back();
+    if (step.uniform_offset >= 0) {
+      evaluate_parameters(step, replay.symbols, &uniforms[step.uniform_offset / 4]);
+    } else {
+      immediates += step.parameters.size();
     }
   }
+  parameters_.resize(immediates);
   if (!uniforms.empty()) {
     reserve(uniforms_, plan.uniform_bytes);
     device_.write(*uniforms_, 0, std::as_bytes(std::span(uniforms)));
@@ -71,8 +79,8 @@ Replayed Workspace::replay(const Replay& replay) {
   Replayed result;
   const auto limit = static_cast<size_t>(options_.max_pending_dispatches);
   size_t batch = limit > 0 ? limit : kFirstBatch;
-  const int32_t* parameters = parameters_.data();
-  for (size_t at = 0; at < plan.steps.size(); parameters += plan.steps[at++].parameters.size()) {
+  int32_t* parameters = parameters_.data();
+  for (size_t at = 0; at < plan.steps.size(); ++at) {
     const Step& step = plan.steps[at];
     bindings_.clear();
     for (const Place& place : step.bindings)
@@ -86,7 +94,11 @@ Replayed Workspace::replay(const Replay& replay) {
     const gpu::PipelinePtr& pipeline = replay.loaded.pipelines[at];
     commands_.push_back(
         dispatch_of(*pipeline, bind(pipeline), step.groups.evaluate(replay.symbols)));
-    if (step.uniform_offset < 0) commands_.back().immediates = {parameters, count};
+    if (step.uniform_offset < 0) {
+      evaluate_parameters(step, replay.symbols, parameters);
+      commands_.back().immediates = {parameters, count};
+      parameters += count;
+    }
     result.matrix_dispatches += static_cast<int64_t>(step.matrix_units);
     if (options_.profile) {
       result.nanoseconds.emplace_back(&step, 0);

@@ -63,10 +63,10 @@ def test_matmul(a, b, dtype, device):
 
 
 @FLOATS
-def test_matmul_with_the_largest_tile(dtype):
-    inputs = {"a": random(1400, 70), "b": random(70, 1400)}
+def test_matmul_with_a_large_tile(dtype):
+    inputs = {"a": random(2040, 270), "b": random(270, 1020)}
     (kernel,) = against_f32(node("MatMul", "a,b"), inputs, {}, dtype, "full")
-    assert " 128x" in kernel
+    assert " 128x" in kernel or " 256x" in kernel
 
 
 @FLOATS

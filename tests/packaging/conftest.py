@@ -68,13 +68,3 @@ def onnxruntime_root(tmp_path_factory):
     for name in ("libonnxruntime.so", "libonnxruntime.so.1"):
         (root / "lib" / name).symlink_to(library)
     return root
-
-
-@pytest.fixture
-def two_gpus(tmp_path):
-    """An environment in which the one Vulkan driver is listed twice."""
-    driver = Path(os.environ.get("VK_DRIVER_FILES", ""))
-    if not driver.is_file():
-        pytest.skip("needs VK_DRIVER_FILES to name one driver")
-    copy = shutil.copy(driver, tmp_path / "second.json")
-    return {"VK_DRIVER_FILES": f"{driver}{os.pathsep}{copy}"}

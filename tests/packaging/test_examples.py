@@ -21,17 +21,17 @@ def test_quick_start(site):
     assert output.endswith("[[6. 9. 1.]]\n")
 
 
-def test_every_gpu(site, two_gpus):
-    result = run(sys.executable, EXAMPLES / "every_gpu.py", env=python_path(site) | two_gpus)
+def test_every_gpu(site, twins):
+    result = run(sys.executable, EXAMPLES / "every_gpu.py", env=python_path(site) | twins)
     assert_two_gpus_shared_the_work(result.stdout)
 
 
 @pytest.mark.slow
 @linux_only
-def test_ray(site, two_gpus):
+def test_ray(site, twins):
     if not (shutil.which("unshare") and shutil.which("ip")):
         pytest.skip("needs unshare and ip")
-    env = python_path(site, downloaded("ray")) | two_gpus
+    env = python_path(site, downloaded("ray")) | twins
     env |= {"RAY_ADDRESS": "local", "RAY_USAGE_STATS_ENABLED": "0"}
     # Ray listens on every interface and probes for clouds, so it gets a network of its own.
     isolated = ("unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && "$@"', "-")

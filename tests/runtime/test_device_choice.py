@@ -15,20 +15,8 @@ BYTES = ramp().nbytes
 
 
 @pytest.fixture
-def twins(tmp_path):
-    """An environment with two identical lavapipe devices."""
-    listed = map(Path, os.environ.get("VK_DRIVER_FILES", "").split(os.pathsep))
-    installed = Path("/usr/share/vulkan/icd.d").glob("*.json")
-    manifest = next((path for path in [*listed, *installed] if "lvp_icd" in path.name), None)
-    if manifest is None:
-        pytest.skip("needs lavapipe")
-    driver = json.loads(manifest.read_text())
-    if "/" in driver["ICD"]["library_path"]:
-        driver["ICD"]["library_path"] = str(manifest.parent / driver["ICD"]["library_path"])
-    copies = [tmp_path / "first.json", tmp_path / "second.json"]
-    for copy in copies:
-        copy.write_text(json.dumps(driver))
-    return {"VK_DRIVER_FILES": os.pathsep.join(map(str, copies)), SOFTWARE: None}
+def twins(twins):
+    return twins | {SOFTWARE: None}
 
 
 def on_device(array, device_id):

@@ -43,7 +43,9 @@ std::optional<Blocks> choose_blocks(DType dtype, const Attention& a, const Targe
   // The threads that share a query each take whole vectors of a fragment's row.
   if (halves && unit > 0 && target.subgroup_size >= unit &&
       8 * target.subgroup_size <= unit * unit) {
-    for (const int keys : {4 * unit, 2 * unit}) {
+    // Short blocks let more workgroups share a compute unit, which pays when there are enough.
+    const bool many = a.batch.bucket() * a.queries.bucket() >= 16 * unit * target.compute_units;
+    for (const int keys : {(many ? 2 : 4) * unit, 2 * unit}) {
       int subgroups = 4;
       const Blocks blocks{true,
                           subgroups * unit,

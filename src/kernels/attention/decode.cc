@@ -13,21 +13,27 @@ namespace {
 
 constexpr int kDecodeThreads = 256;
 constexpr int kMaxHeads = 4;
-// Up to here, walking the keys takes less time than a second dispatch to merge the splits.
-constexpr int kMaxUnsplitKeys = 3 * kDecodeThreads;
+// Up to here, walking the blocks of keys takes less time than a second dispatch to merge splits.
+constexpr int kMaxUnsplitBlocks = 3;
 
 int value_octets(const Dim& value_depth) {
   return static_cast<int>(std::bit_ceil(static_cast<uint64_t>(ceil_div(value_depth, 8).hint())));
 }
 
+int key_steps(const Dim& depth) { return static_cast<int>(ceil_div(depth, 64).hint()); }
+
+int64_t bytes_for_head(const Attention& a, int threads) {
+  return threads * (32 + 4) + threads / value_octets(a.value_depth) * 8 + key_steps(a.depth) * 256;
+}
+
 // With splits it gives [batch, splits, 8 * octets + 4]: weighted sums, then peak and total weight.
 class DecodeAttention : public Primitive {
  public:
-  DecodeAttention(int heads, int splits, bool zero_if_all_masked)
-      : heads_(heads), splits_(splits), zero_if_all_masked_(zero_if_all_masked) {}
+  DecodeAttention(int threads, int heads, int splits, bool zero_if_all_masked)
+      : threads_(threads), heads_(heads), splits_(splits), zero_if_all_masked_(zero_if_all_masked) {}
 
   std::string describe() const override {
-    return fmt::format("attention decode, {} heads, {} splits{}", heads_, splits_,
+    return fmt::format("attention decode, {} threads, {} heads, {} splits{}", threads_, heads_, splits_,
                        zero_if_all_masked_ ? " zeroing" : "");
   }
   bool takes_epilogue() const override { return splits_ == 1; }
@@ -36,7 +42,7 @@ class DecodeAttention : public Primitive {
     const Shape& shape = kernel.node().shape;
     const Dim batch = shape[0];
     const Dim keys = kernel.operand(kKey).extents[1];
-    const int octets = static_cast<int>(ceil_div(kernel.operand(kKey).extents[2], 8).hint());
+    const int steps = key_steps(kernel.operand(kKey).extents[2]);
     const int outputs = value_octets(kernel.operand(kValue).extents[2]);
     const auto write_loader = [&](const char* name, int operand, int heads, int count) {
       const Shape& extents = kernel.operand(operand).extents;
@@ -46,8 +52,8 @@ class DecodeAttention : public Primitive {
             return kernel.read(operand, {p[0] * heads, p[1], column}, column < extents[2]);
           });
     };
-    write_loader("load_query", kQuery, 1, octets);
-    write_loader("load_key", kKey, heads_, octets);
+    write_loader("load_query", kQuery, 1, 8 * steps);
+    write_loader("load_key", kKey, heads_, 8 * steps);
     write_loader("load_value", kValue, heads_, outputs);
     const Signature product{{batch, keys}, Type::F32, 1};
     kernel.function("score", product, Type::F32, 1, [&](const Index& p, int) {
@@ -65,11 +71,13 @@ class DecodeAttention : public Primitive {
                      column < shape[2]};
     });
 
-    kernel.set("THREADS", kDecodeThreads);
+    kernel.set("THREADS", threads_);
     kernel.set("HEADS", heads_);
     kernel.set("SPLITS", splits_);
     kernel.set("SPLIT", static_cast<int>(splits_ > 1));
-    kernel.set("OCTETS", octets);
+    kernel.set("KEY_STEPS", steps);
+    const auto teams = static_cast<unsigned>(std::min(threads_ / (2 * outputs * heads_), 8));
+    kernel.set("TEAMS", static_cast<int>(std::bit_floor(teams)));
     kernel.set("VALUE_OCTETS", outputs);
     kernel.set("ROUND_KEYS", std::min(outputs, 8));
     kernel.set("ROUNDS", std::max(outputs / 8, 1));
@@ -78,6 +86,7 @@ class DecodeAttention : public Primitive {
   }
 
  private:
+  int threads_;
   int heads_;
   int splits_;
   bool zero_if_all_masked_;
@@ -85,8 +94,7 @@ class DecodeAttention : public Primitive {
 
 // How many neighbours in the batch visibly have the same keys and values, and fit a workgroup.
 int heads_together(const Attention& a, const Target& target) {
-  const int64_t bytes = kDecodeThreads * (32 + 4) + kDecodeThreads / value_octets(a.value_depth) * 8 +
-                        ceil_div(a.depth, 8).hint() * 32;
+  const int64_t bytes = bytes_for_head(a, kDecodeThreads);
   for (int heads = kMaxHeads; heads > 1; --heads) {
     if (!a.batch.surely_multiple_of(heads) || heads * bytes > target.max_workgroup_bytes) continue;
     const Index i = coordinates({a.batch / heads, a.keys, a.depth, a.value_depth});
@@ -131,15 +139,18 @@ Value attend_one_query(Graph& graph, DType dtype, const Attention& a) {
   const Target& target = graph.target();
   const int sharing = heads_together(a, target);
   const bool busy = a.batch / sharing >= 2 * target.compute_units;
-  if (busy || a.keys <= kMaxUnsplitKeys) {
-    // A workgroup for each head is the only parallelism that a short, lone sequence offers.
+  // A large workgroup for each head is the only parallelism that a short, lone sequence offers.
+  const bool large = !busy && a.depth <= 64 && 2 * kDecodeThreads <= target.max_workgroup_threads &&
+                     bytes_for_head(a, 2 * kDecodeThreads) <= target.max_workgroup_bytes;
+  const int threads = large ? 2 * kDecodeThreads : kDecodeThreads;
+  if (busy || a.keys <= kMaxUnsplitBlocks * threads) {
     const int heads = busy ? sharing : 1;
-    return graph.kernel(std::make_shared<DecodeAttention>(heads, 1, a.zero_if_all_masked), dtype,
+    return graph.kernel(std::make_shared<DecodeAttention>(threads, heads, 1, a.zero_if_all_masked), dtype,
                         {a.batch, 1, a.value_depth}, operands_of(a, 1));
   }
   const int splits = a.keys <= 8 * kDecodeThreads ? 8 : 32;
   const Value partial =
-      graph.kernel(std::make_shared<DecodeAttention>(sharing, splits, false), DType::F32,
+      graph.kernel(std::make_shared<DecodeAttention>(kDecodeThreads, sharing, splits, false), DType::F32,
                    {a.batch, splits, 8 * value_octets(a.value_depth) + 4}, operands_of(a, 1));
   return merge_splits(dtype, partial, a);
 }

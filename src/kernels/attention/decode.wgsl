@@ -1,33 +1,74 @@
-// One query of HEADS heads that share their keys, over one split of those keys. Each thread scores
-// one key of a block. Then it weighs 8 columns of the values of its slot's keys; every slot keeps a
-// softmax of its own, and they meet only at the end.
+// One query of HEADS heads that share their keys, over one split of those keys. Eight threads read
+// eight keys together, and each scores one of them. Then a thread weighs 8 columns of the values of
+// its slot's keys; every slot keeps a softmax of its own, and they meet only at the end.
 #include attention/softmax.wgsl
 const SLOTS = ${THREADS}u / ${VALUE_OCTETS};
 const QUADS = ${VALUE_OCTETS}u * 2;
+const OCTETS = ${KEY_STEPS}u * 8;
+// The slots are merged by this many teams, and then the teams by one.
+const TEAMS = ${TEAMS}u;
 
-var<workgroup> queries: array<vec4<f32>, ${HEADS} * ${OCTETS} * 2>;
+var<workgroup> queries: array<vec4<f32>, ${HEADS} * OCTETS * 2>;
 var<workgroup> scores: array<f32, ${HEADS} * ${THREADS}>;
+// Eight values of each thread for each head: parts of the products at first, then weighted sums.
 var<workgroup> sums: array<vec4<f32>, ${HEADS} * SLOTS * QUADS>;
 var<workgroup> statistics: array<vec2<f32>, ${HEADS} * SLOTS>;
 
 fn score_block(family: u32, thread: u32, first_key: u32, end: u32) {
-  let key = min(first_key + thread, end - 1);
-#repeat o OCTETS
-  let key${o} = load_key(family, key, ${o});
+  let member = thread % 8;
+  let leader = thread - member;
+#repeat k 8
+#repeat s KEY_STEPS
+  let key${k}_${s} = load_key(family, min(first_key + leader + ${k}, end - 1), ${s} * 8 + member);
+#end
 #end
   workgroupBarrier();
 #repeat h HEADS
   {
-    var product = vec4<f32>();
-#repeat o OCTETS
-    product += key${o}[0] * queries[(${h} * ${OCTETS} + ${o}) * 2];
-    product += key${o}[1] * queries[(${h} * ${OCTETS} + ${o}) * 2 + 1];
+#repeat k 8
+    var part${k} = vec4<f32>();
+#repeat s KEY_STEPS
+    part${k} += key${k}_${s}[0] * queries[(${h} * OCTETS + ${s} * 8 + member) * 2];
+    part${k} += key${k}_${s}[1] * queries[(${h} * OCTETS + ${s} * 8 + member) * 2 + 1];
 #end
-    let scored = score(family * ${HEADS} + ${h}, key, dot(product, vec4(1.0)));
+#end
+    let at = (${h} * ${THREADS} + thread) * 2;
+    sums[at] = vec4(1.0) * mat4x4(part0, part1, part2, part3);
+    sums[at + 1] = vec4(1.0) * mat4x4(part4, part5, part6, part7);
+  }
+#end
+  workgroupBarrier();
+#repeat h HEADS
+  {
+    var product = 0.0;
+#repeat m 8
+    product += sums[(${h} * ${THREADS} + leader + ${m}) * 2 + member / 4][member % 4];
+#end
+    let scored = score(family * ${HEADS} + ${h}, min(first_key + thread, end - 1), product);
     scores[${h} * ${THREADS} + thread] = select(from_bits(0xff800000u), scored, first_key + thread < end);
   }
 #end
   workgroupBarrier();
+}
+
+struct Merged {
+  sum: vec4<f32>,
+  peak: f32,
+  total: f32,
+}
+
+fn merge(first_slot: u32, count: u32, step: u32, quad: u32) -> Merged {
+  var merged = Merged(vec4<f32>(), LOWEST, 0.0);
+  for (var s = 0u; s < count; s++) {
+    merged.peak = max(merged.peak, statistics[first_slot + s * step].x);
+  }
+  for (var s = 0u; s < count; s++) {
+    let own = statistics[first_slot + s * step];
+    let fade = exp(own.x - merged.peak);
+    merged.total += own.y * fade;
+    merged.sum += sums[(first_slot + s * step) * QUADS + quad] * fade;
+  }
+  return merged;
 }
 
 @compute @workgroup_size(${THREADS})
@@ -44,8 +85,8 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
   let share = (max(range.y, range.x) - range.x + ${SPLITS} - 1) / ${SPLITS};
   let begin = range.x + split * share;
   let end = min(begin + share, range.y);
-  if (thread < ${HEADS} * ${OCTETS}) {
-    let query = load_query(family * ${HEADS} + thread / ${OCTETS}, 0, thread % ${OCTETS});
+  if (thread < ${HEADS} * OCTETS) {
+    let query = load_query(family * ${HEADS} + thread / OCTETS, 0, thread % OCTETS);
     queries[thread * 2] = query[0];
     queries[thread * 2 + 1] = query[1];
   }
@@ -97,30 +138,31 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
   }
 #end
   workgroupBarrier();
-  if (thread >= ${HEADS} * QUADS) {
+  let quad = thread % QUADS;
+  let head = thread / QUADS % ${HEADS};
+  let team = thread / QUADS / ${HEADS};
+  let team_slot = head * SLOTS + team;
+  var merged = Merged();
+  if (team < TEAMS) {
+    merged = merge(team_slot, SLOTS / TEAMS, TEAMS, quad);
+  }
+  workgroupBarrier();
+  if (team < TEAMS) {
+    sums[team_slot * QUADS + quad] = merged.sum;
+    statistics[team_slot] = vec2(merged.peak, merged.total);
+  }
+  workgroupBarrier();
+  if (team > 0) {
     return;
   }
-  let head = thread / QUADS;
-  let quad = thread % QUADS;
-  var peak = LOWEST;
-  for (var s = 0u; s < SLOTS; s++) {
-    peak = max(peak, statistics[head * SLOTS + s].x);
-  }
-  var sum = vec4<f32>();
-  var total = 0.0;
-  for (var s = 0u; s < SLOTS; s++) {
-    let own = statistics[head * SLOTS + s];
-    let fade = exp(own.x - peak);
-    total += own.y * fade;
-    sum += sums[(head * SLOTS + s) * QUADS + quad] * fade;
-  }
+  merged = merge(team_slot, TEAMS, 1, quad);
   let batch = family * ${HEADS} + head;
 #if SPLIT
-  store(batch, split, quad, sum);
+  store(batch, split, quad, merged.sum);
   if (quad == 0) {
-    store(batch, split, QUADS, vec4(peak, total, 0, 0));
+    store(batch, split, QUADS, vec4(merged.peak, merged.total, 0, 0));
   }
 #else
-  store(batch, 0, quad, normalize_by(sum, total + exp(sink(batch) - peak)));
+  store(batch, 0, quad, normalize_by(merged.sum, merged.total + exp(sink(batch) - merged.peak)));
 #end
 }

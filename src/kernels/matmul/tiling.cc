@@ -11,17 +11,22 @@ struct Candidate {
   double latency;  // microseconds that one slab takes at least
 };
 
-// Estimates for a large discrete GPU. What matters elsewhere is only how they compare.
+// Fitted to an H100. What matters elsewhere is only how they compare.
 constexpr Candidate kMatrixCandidates[] = {
-    {{true, 128, 128, 32, 64, 64}, 900e3, 0.8}, {{true, 128, 64, 32, 64, 32}, 650e3, 0.7},
-    {{true, 64, 64, 64, 32, 32}, 500e3, 0.75},  {{true, 128, 32, 32, 32, 32}, 400e3, 0.7},
-    {{true, 32, 32, 128, 16, 16}, 250e3, 0.8},
+    {{true, 256, 128, 32, 64, 64}, 1040e3, 1.0}, {{true, 128, 192, 32, 64, 48}, 930e3, 0.85},
+    {{true, 128, 128, 64, 64, 32}, 945e3, 1.1},  {{true, 128, 96, 64, 32, 48}, 840e3, 0.95},
+    {{true, 128, 64, 32, 64, 32}, 680e3, 0.7},   {{true, 64, 64, 64, 32, 32}, 520e3, 0.7},
+    {{true, 128, 32, 32, 32, 32}, 400e3, 0.7},   {{true, 32, 32, 128, 16, 16}, 250e3, 0.8},
 };
 constexpr Candidate kPlainCandidates[] = {
-    {{false, 128, 128, 16, 8, 8}, 135e3, 2.2},  {{false, 128, 64, 16, 8, 8}, 125e3, 1.6},
-    {{false, 64, 64, 16, 4, 4}, 90e3, 0.95},    {{false, 32, 32, 64, 4, 4, 4}, 80e3, 1.0},
-    {{false, 32, 32, 32, 4, 4, 4}, 70e3, 0.75}, {{false, 64, 16, 16, 4, 4}, 50e3, 0.7},
+    {{false, 128, 128, 32, 8, 8}, 172e3, 3.9},   {{false, 128, 128, 16, 8, 8}, 160e3, 2.0},
+    {{false, 128, 64, 16, 8, 8}, 135e3, 1.6},    {{false, 64, 64, 16, 8, 4}, 130e3, 1.1},
+    {{false, 64, 64, 16, 4, 4}, 90e3, 0.95},     {{false, 64, 32, 32, 4, 4, 2}, 85e3, 0.8},
+    {{false, 32, 32, 64, 4, 4, 4}, 80e3, 1.0},   {{false, 32, 32, 32, 4, 4, 4}, 70e3, 0.75},
+    {{false, 64, 16, 16, 4, 4}, 50e3, 0.7},
 };
+// With more, a thread gets too few registers for its sums.
+constexpr int kMaxProductThreads = 512;
 constexpr double kExtraDispatch = 2.5;         // microseconds
 constexpr double kBytesPerMicrosecond = 12e3;  // for each compute unit
 
@@ -46,6 +51,28 @@ Tiling fit(Tiling tiling, const Target& target) {
   return tiling;
 }
 
+struct Work {
+  int64_t batch;
+  int64_t rows;
+  int64_t columns;
+  int64_t depth;
+};
+
+double microseconds(const Work& work, const Tiling& tiling, const Candidate& candidate,
+                    const Target& target) {
+  const int64_t groups = work.batch * tiles(work.rows, tiling.rows) *
+                         tiles(work.columns, tiling.columns) * tiling.splits;
+  const double slab_work = static_cast<double>(tiles(groups, target.compute_units)) * tiling.rows *
+                           tiling.columns * tiling.depth;
+  const int64_t slabs = tiles(tiles(work.depth, tiling.depth), tiling.splits);
+  const double time =
+      std::max(slab_work / candidate.rate, candidate.latency) * static_cast<double>(slabs + 1);
+  if (tiling.splits == 1) return time;
+  const auto results = static_cast<double>(work.batch * work.rows * work.columns);
+  return time + kExtraDispatch +
+         8.0 * tiling.splits * results / (kBytesPerMicrosecond * target.compute_units);
+}
+
 }  // namespace
 
 int drained_together(const Tiling& tiling, const Target& target) {
@@ -58,10 +85,11 @@ int drained_together(const Tiling& tiling, const Target& target) {
 }
 
 Tiling choose_tiling(const ProductSizes& sizes, bool matrix_units, const Target& target) {
-  const int64_t batch = sizes.batch.bucket();
-  const int64_t rows = sizes.rows.bucket();
-  const int64_t columns = sizes.columns.bucket();
-  const int64_t depth = sizes.depth.bucket();
+  // A plan serves a range of sizes, so it must not suit only the middle of it.
+  const Work typical{sizes.batch.bucket(), sizes.rows.bucket(), sizes.columns.bucket(),
+                     sizes.depth.bucket()};
+  const Work largest{sizes.batch.bucket_top(), sizes.rows.bucket_top(), sizes.columns.bucket_top(),
+                     sizes.depth.bucket_top()};
   Tiling best{};
   double least = 1e300;
   const auto candidates =
@@ -69,22 +97,13 @@ Tiling choose_tiling(const ProductSizes& sizes, bool matrix_units, const Target&
   for (const Candidate& candidate : candidates) {
     Tiling tiling = fit(candidate.tiling, target);
     if (workgroup_bytes(tiling, target) > target.max_workgroup_bytes ||
-        tiling.threads(target) > target.max_workgroup_threads)
+        tiling.threads(target) > std::min(target.max_workgroup_threads, kMaxProductThreads))
       continue;
-    const int64_t slabs = tiles(depth, tiling.depth);
     for (const int splits : {1, 2, 3, 4, 6, 8, 12, 16}) {
-      if (splits > slabs) break;
+      if (splits > tiles(typical.depth, tiling.depth)) break;
       tiling.splits = splits;
-      const int64_t groups =
-          batch * tiles(rows, tiling.rows) * tiles(columns, tiling.columns) * splits;
-      const double work = static_cast<double>(tiles(groups, target.compute_units)) * tiling.rows *
-                          tiling.columns * tiling.depth;
-      double time = std::max(work / candidate.rate, candidate.latency) *
-                    static_cast<double>(tiles(slabs, splits) + 1);
-      if (splits > 1) {
-        time += kExtraDispatch + 8.0 * splits * static_cast<double>(batch * rows * columns) /
-                                     (kBytesPerMicrosecond * target.compute_units);
-      }
+      const double time = microseconds(typical, tiling, candidate, target) +
+                          microseconds(largest, tiling, candidate, target);
       if (time < least) {
         least = time;
         best = tiling;

@@ -77,7 +77,7 @@ class QuantizedVectorProduct : public Primitive {
         static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(chunks))), std::max(subgroup, 4),
         subgroup > 1 ? std::min(kernel.target().max_workgroup_threads, 256) : 32);
     const int64_t threads =
-        std::max<int64_t>(lanes, 128);
+        std::max<int64_t>(lanes, subgroup > 1 ? 256 : 128);
     const int team_rows = rows.is(1) ? 1 : 4;
     // More columns share each read of the input, as long as enough threads remain.
     const bool wide =
