@@ -16,23 +16,40 @@ struct Traits {
 
 Traits traits_of(DType type) {
   switch (type) {
-    case DType::F32: return {"f32", 32, Family::Float};
-    case DType::F16: return {"f16", 16, Family::Float};
-    case DType::BF16: return {"bf16", 16, Family::Float};
-    case DType::F64: return {"f64", 64, Family::Float};
-    case DType::Bool: return {"bool", 8, Family::Other};
-    case DType::I4: return {"i4", 4, Family::Signed};
-    case DType::I8: return {"i8", 8, Family::Signed};
-    case DType::I16: return {"i16", 16, Family::Signed};
-    case DType::I32: return {"i32", 32, Family::Signed};
-    case DType::I64: return {"i64", 64, Family::Signed};
-    case DType::U4: return {"u4", 4, Family::Unsigned};
-    case DType::U8: return {"u8", 8, Family::Unsigned};
-    case DType::U16: return {"u16", 16, Family::Unsigned};
-    case DType::U32: return {"u32", 32, Family::Unsigned};
-    case DType::U64: return {"u64", 64, Family::Unsigned};
-    case DType::String: return {"string", 0, Family::Other};
-    case DType::Undefined: return {"non-tensor", 0, Family::Other};
+    case DType::F32:
+      return {"f32", 32, Family::Float};
+    case DType::F16:
+      return {"f16", 16, Family::Float};
+    case DType::BF16:
+      return {"bf16", 16, Family::Float};
+    case DType::F64:
+      return {"f64", 64, Family::Float};
+    case DType::Bool:
+      return {"bool", 8, Family::Other};
+    case DType::I4:
+      return {"i4", 4, Family::Signed};
+    case DType::I8:
+      return {"i8", 8, Family::Signed};
+    case DType::I16:
+      return {"i16", 16, Family::Signed};
+    case DType::I32:
+      return {"i32", 32, Family::Signed};
+    case DType::I64:
+      return {"i64", 64, Family::Signed};
+    case DType::U4:
+      return {"u4", 4, Family::Unsigned};
+    case DType::U8:
+      return {"u8", 8, Family::Unsigned};
+    case DType::U16:
+      return {"u16", 16, Family::Unsigned};
+    case DType::U32:
+      return {"u32", 32, Family::Unsigned};
+    case DType::U64:
+      return {"u64", 64, Family::Unsigned};
+    case DType::String:
+      return {"string", 0, Family::Other};
+    case DType::Undefined:
+      return {"non-tensor", 0, Family::Other};
   }
   return {"an unsupported type", 0, Family::Other};
 }

@@ -112,11 +112,6 @@ fn high_half(word: u32) -> f16 {
   return bitcast<vec2<f16>>(word).y;
 }
 
-// Two codes, one in each half of the word. Under the exponent of 1024 they need no conversion.
-fn dequantize_pair(codes: u32, zero: f32, scale: f32) -> u32 {
-  return bitcast<u32>((bitcast<vec2<f16>>(codes | 0x64006400) - f16(1024 + zero)) * f16(scale));
-}
-
 fn unpack_half(word: u32) -> f32 {
   return unpack2x16float(word).x;
 }

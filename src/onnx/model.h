@@ -28,9 +28,9 @@ struct Weight {
 std::shared_ptr<Weight> make_weight(DType dtype, std::vector<int64_t> shape,
                                     std::vector<std::byte> bytes);
 
-using Attribute = std::variant<int64_t, float, std::string, std::vector<int64_t>,
-                               std::vector<float>, std::vector<std::string>,
-                               std::shared_ptr<Weight>>;
+using Attribute =
+    std::variant<int64_t, float, std::string, std::vector<int64_t>, std::vector<float>,
+                 std::vector<std::string>, std::shared_ptr<Weight>>;
 
 struct Port {
   int value = -1;  // index into Model::values; negative for an optional one that is left out

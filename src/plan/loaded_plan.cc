@@ -7,7 +7,7 @@ namespace {
 
 constexpr int64_t kUploadChunk = int64_t{8} << 20;
 // Buffers that only fed a setup step are freed once the GPU has caught up.
-constexpr int64_t kBytesBetweenWaits = int64_t{32} << 20;
+constexpr int64_t kBytesBetweenWaits = int64_t{8} << 20;
 
 class ConstantLoader {
  public:

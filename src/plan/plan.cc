@@ -14,7 +14,9 @@ namespace {
 
 constexpr int64_t kUniformAlignment = 256;
 
-Dim symbolic_bytes(const Node& node) { return ceil_div(product(node.shape) * bit_width(node.dtype), 8); }
+Dim symbolic_bytes(const Node& node) {
+  return ceil_div(product(node.shape) * bit_width(node.dtype), 8);
+}
 
 void require_fits(const Node& node, const Target& target, bool stored) {
   const Dim elements = product(node.shape);

@@ -3,9 +3,10 @@
 import math
 
 import numpy as np
-from harness import make_model, node
 from hypothesis import strategies as st
 from onnx import helper
+
+from harness import make_model, node
 
 SYMBOLS = ["n", "m"]
 SIZES = [0, 1, 2, 3, 4, 5, 7, 8, 13, 16, 33]

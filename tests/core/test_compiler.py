@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from harness import Session, assert_matches_cpu, check, make_model, node, random
 
 HIDDEN, HEADS = 64, 4

@@ -3,6 +3,7 @@
 import numpy as np
 import onnxruntime as ort
 import pytest
+
 from harness import (
     SMALL_DEVICES,
     Session,

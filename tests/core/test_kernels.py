@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+from onnx import TensorProto
+
 from harness import (
     SMALL_DEVICES,
     Session,
@@ -12,7 +14,6 @@ from harness import (
     our_devices,
     random,
 )
-from onnx import TensorProto
 
 DEVICES = pytest.mark.parametrize("device", SMALL_DEVICES)
 FLOATS = pytest.mark.parametrize("dtype", [np.float32, np.float16])

@@ -4,10 +4,11 @@ import os
 
 import numpy as np
 import onnx
-from harness import SMALL_DEVICES, Session, cpu_session
 from hypothesis import HealthCheck, Phase, assume, given, note, settings
 from hypothesis import strategies as st
 from random_graphs import graphs
+
+from harness import SMALL_DEVICES, Session, cpu_session
 
 LONG_RUN = int(os.environ.get("FUSELAGE_GRAPHS", "0"))
 VARIANTS = [{}, {"checkShaders": "1"}, SMALL_DEVICES["minimal"]]

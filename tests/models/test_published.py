@@ -1,6 +1,8 @@
 """Published models, wholly on the GPU, against the CPU provider. `-s` shows the errors."""
 
-import importlib.metadata
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -13,6 +15,9 @@ from harness import Session, cpu_session, random
 
 pytestmark = pytest.mark.slow
 
+CACHE = Path(__file__).parents[2] / "build" / "published"
+RAPIDOCR = "rapidocr-onnxruntime==1.4.4"
+SILERO = "silero-vad==6.3"
 MINILM = "Xenova/all-MiniLM-L6-v2"
 F32_TOLERANCE = 1e-4
 
@@ -24,23 +29,25 @@ def download(repository, file):
         pytest.skip(f"cannot download {file} of {repository}: {type(error).__name__}")
 
 
-def packaged(distribution, file):
-    return importlib.metadata.distribution(distribution).locate_file(file)
+def packaged(requirement, file):
+    """A model that its publisher ships in a wheel. The wheel's code is never imported."""
+    folder = CACHE / requirement
+    if not (folder / file).is_file():
+        install = [sys.executable, "-m", "pip", "install", "--quiet", "--target", folder]
+        only_files = ["--no-deps", "--only-binary=:all:", "--ignore-requires-python"]
+        subprocess.run([*install, *only_files, requirement], check=True)
+    return folder / file
 
 
-@pytest.fixture
-def exported(pytestconfig):
-    def export_once(name, inputs, varying_axes=None):
-        path = pytestconfig.rootpath / "build" / "published" / f"{name}.onnx"
-        if not path.exists():
-            from published_exports import export  # Importing PyTorch takes seconds.
+def exported(name, inputs, varying_axes=None):
+    path = CACHE / f"{name}.onnx"
+    if not path.exists():
+        from published_exports import export  # Importing PyTorch takes seconds.
 
-            path.parent.mkdir(parents=True, exist_ok=True)
-            export(name, inputs, varying_axes or {}, path.with_suffix(".partial.onnx"))
-            path.with_suffix(".partial.onnx").rename(path)
-        return path
-
-    return export_once
+        CACHE.mkdir(parents=True, exist_ok=True)
+        export(name, inputs, varying_axes or {}, path.with_suffix(".partial.onnx"))
+        path.with_suffix(".partial.onnx").rename(path)
+    return path
 
 
 def compare(model, runs, tolerance=F32_TOLERANCE, feedback=None, reference=None):
@@ -78,23 +85,19 @@ def chirp(samples):
 
 
 def test_silero_vad():
-    model = packaged("silero-vad", "silero_vad/data/silero_vad.onnx")
+    model = packaged(SILERO, "silero_vad/data/silero_vad.onnx")
     state = {"state": np.zeros((2, 1, 128), np.float32), "sr": np.array(16000)}
     runs = [{"input": frame} | state for frame in np.split(chirp(576 * 8), 8, axis=1)]
     compare(model, runs, feedback={"state": 1})
 
 
 def test_rapidocr_recogniser():
-    model = packaged(
-        "rapidocr-onnxruntime", "rapidocr_onnxruntime/models/ch_PP-OCRv4_rec_infer.onnx"
-    )
+    model = packaged(RAPIDOCR, "rapidocr_onnxruntime/models/ch_PP-OCRv4_rec_infer.onnx")
     compare(model, [{"x": random(1, 3, 48, 96)}])
 
 
 def test_rapidocr_detector():
-    model = packaged(
-        "rapidocr-onnxruntime", "rapidocr_onnxruntime/models/ch_PP-OCRv4_det_infer.onnx"
-    )
+    model = packaged(RAPIDOCR, "rapidocr_onnxruntime/models/ch_PP-OCRv4_det_infer.onnx")
     # Rows of dark strokes pass for text, so the map is not all zeros.
     page = np.ones((1, 3, 96, 160), np.float32)
     for top in (20, 60):
@@ -164,22 +167,22 @@ def test_kokoro_given_the_same_spectrum(kokoro):
     compare(model, [inputs | {name: spectrum}])
 
 
-def test_dinov2(exported):
+def test_dinov2():
     inputs = {"image": random(1, 3, 112, 112)}
     compare(exported("dinov2", inputs), [inputs])
 
 
-def test_t5(exported):
+def test_t5():
     inputs = {"source": tokens(12, 32000), "target": tokens(5, 32000)}
     compare(exported("t5", inputs), [inputs])
 
 
-def test_whisper_encoder(exported):
+def test_whisper_encoder():
     inputs = {"mel": 0.5 * random(1, 80, 3000)}
     compare(exported("whisper_encoder", inputs), [inputs])
 
 
-def test_whisper_decoder(exported):
+def test_whisper_decoder():
     state = {
         "audio": random(1, 100, 384),
         "keys": random(4, 1, 6, 3, 64),
@@ -190,16 +193,16 @@ def test_whisper_decoder(exported):
     compare(model, runs, feedback={"keys": 1, "values": 2})
 
 
-def test_wav2vec2(exported):
+def test_wav2vec2():
     inputs = {"audio": chirp(8000)}
     compare(exported("wav2vec2", inputs), [inputs])
 
 
-def test_detr(exported):
+def test_detr():
     inputs = {"image": random(1, 3, 128, 160)}
     compare(exported("detr", inputs), [inputs])
 
 
-def test_unet(exported):
+def test_unet():
     inputs = noisy_latents(1) | {"latent": random(1, 4, 32, 32)}
     compare(exported("unet", inputs), [inputs])

@@ -1,9 +1,6 @@
 """Sessions, allocations and copies go to the device that they were sent to."""
 
-import json
-import os
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import onnxruntime as ort

@@ -64,6 +64,7 @@ def test_a_fault_gives_its_cause_and_the_next_attempt_works(fault, cause):
 
 def multiply_halves():
     import numpy as np
+
     from harness import Session, make_model, node
 
     inputs = {"a": np.ones((32, 64), np.float16), "b": np.ones((64, 32), np.float16)}

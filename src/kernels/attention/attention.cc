@@ -56,7 +56,7 @@ std::optional<Blocks> choose_blocks(DType dtype, const Attention& a, const Targe
       if (matrix_bytes(blocks) <= target.max_workgroup_bytes) return blocks;
     }
   }
-  for (const int queries : {64, 32, 16}) {
+  for (const int queries : {32, 16}) {
     const int64_t groups = a.batch.bucket() * ((a.queries.bucket() + queries - 1) / queries);
     const Blocks blocks{false, queries, 32, round_up(a.depth, 4), round_up(a.value_depth, 32), 128};
     const int bytes = (queries * (blocks.depth + 4 + 36 + 8) +
@@ -106,7 +106,9 @@ class FusedAttention : public Primitive {
     kernel.function("sink", {{shape[0]}}, Type::F32, 1,
                     [&](const Index& p, int) { return kernel.read(kSink, {p[0]}); });
     const Signature result{
-        {shape[0], query_blocks * blocks_.queries, blocks_.value_depth / width()}, Type::F32, width()};
+        {shape[0], query_blocks * blocks_.queries, blocks_.value_depth / width()},
+        Type::F32,
+        width()};
     kernel.store("store", result, width(), [&](const Index& p, int lane) {
       const Expr column = p[2] * width() + lane;
       return Element{flatten(Index{p[0], p[1], column}, shape), result.value(lane),
@@ -155,7 +157,8 @@ class FusedAttention : public Primitive {
     const Signature signature{{extents[0], lines, depth / width()}};
     const auto element = [&](const Index& p, int lane) {
       const Expr column = p[2] * width() + lane;
-      return kernel.read(operand, {p[0], p[1], column}, (p[1] < extents[1]) & (column < extents[2]));
+      return kernel.read(operand, {p[0], p[1], column},
+                         (p[1] < extents[1]) & (column < extents[2]));
     };
     if (blocks_.matrix_units) {
       kernel.packed_halves(name, signature, element);

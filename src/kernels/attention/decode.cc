@@ -30,11 +30,14 @@ int64_t bytes_for_head(const Attention& a, int threads) {
 class DecodeAttention : public Primitive {
  public:
   DecodeAttention(int threads, int heads, int splits, bool zero_if_all_masked)
-      : threads_(threads), heads_(heads), splits_(splits), zero_if_all_masked_(zero_if_all_masked) {}
+      : threads_(threads),
+        heads_(heads),
+        splits_(splits),
+        zero_if_all_masked_(zero_if_all_masked) {}
 
   std::string describe() const override {
-    return fmt::format("attention decode, {} threads, {} heads, {} splits{}", threads_, heads_, splits_,
-                       zero_if_all_masked_ ? " zeroing" : "");
+    return fmt::format("attention decode, {} threads, {} heads, {} splits{}", threads_, heads_,
+                       splits_, zero_if_all_masked_ ? " zeroing" : "");
   }
   bool takes_epilogue() const override { return splits_ == 1; }
 
@@ -145,13 +148,14 @@ Value attend_one_query(Graph& graph, DType dtype, const Attention& a) {
   const int threads = large ? 2 * kDecodeThreads : kDecodeThreads;
   if (busy || a.keys <= kMaxUnsplitBlocks * threads) {
     const int heads = busy ? sharing : 1;
-    return graph.kernel(std::make_shared<DecodeAttention>(threads, heads, 1, a.zero_if_all_masked), dtype,
-                        {a.batch, 1, a.value_depth}, operands_of(a, 1));
+    return graph.kernel(std::make_shared<DecodeAttention>(threads, heads, 1, a.zero_if_all_masked),
+                        dtype, {a.batch, 1, a.value_depth}, operands_of(a, 1));
   }
-  const int splits = a.keys <= 8 * kDecodeThreads ? 8 : 32;
-  const Value partial =
-      graph.kernel(std::make_shared<DecodeAttention>(kDecodeThreads, sharing, splits, false), DType::F32,
-                   {a.batch, splits, 8 * value_octets(a.value_depth) + 4}, operands_of(a, 1));
+  const int splits = a.keys <= 32 * kDecodeThreads ? 8 : 32;
+  const int heads = a.batch / sharing * splits >= 2 * target.compute_units ? sharing : 1;
+  const Value partial = graph.kernel(
+      std::make_shared<DecodeAttention>(kDecodeThreads, heads, splits, false), DType::F32,
+      {a.batch, splits, 8 * value_octets(a.value_depth) + 4}, operands_of(a, 1));
   return merge_splits(dtype, partial, a);
 }
 

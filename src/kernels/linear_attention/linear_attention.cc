@@ -31,7 +31,8 @@ class LinearRecurrence : public Primitive {
                         return kernel.read(operand, {p[0], p[1], row}, row < depth);
                       });
     }
-    for (const auto& [name, operand] : {std::pair("load_value", kStepValue), {"load_rate", kRate}}) {
+    for (const auto& [name, operand] :
+         {std::pair("load_value", kStepValue), {"load_rate", kRate}}) {
       kernel.function(name, {kernel.operand(operand).extents}, Type::F32, 1,
                       [&](const Index& p, int) { return kernel.read(operand, p); });
     }

@@ -27,13 +27,7 @@
     }
 #end
     workgroupBarrier();
-#if LONG
-    // Without a branch, the compiler can put off what a loader computes until its reads are in.
-    let next = min(slab + 1, ${SLABS} - 1);
-    {
-#else
     let next = slab + 1;
     if (next < ${SLABS}) {
-#end
 #include matmul/prefetch.wgsl
     }

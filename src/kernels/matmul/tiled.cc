@@ -51,7 +51,6 @@ class TiledProduct : public Primitive {
     kernel.set("ROW_TILES", row_tiles);
     kernel.set("COLUMN_TILES", column_tiles);
     kernel.set("SLABS", ceil_div(sizes.depth, tiling_.depth));
-    kernel.set("LONG", static_cast<int>(sizes.depth.bucket() >= 8 * tiling_.depth));
     if (tiling_.matrix_units) {
       const int run = drained_together(tiling_, kernel.target());
       kernel.set("RUN", run);

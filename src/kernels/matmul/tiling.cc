@@ -9,20 +9,22 @@ struct Candidate {
   Tiling tiling;
   double rate;     // multiply-adds a microsecond on one compute unit that is kept busy
   double latency;  // microseconds that one slab takes at least
+  // What starting and storing cost, in slabs: more where no second workgroup fits beside it.
+  int edge = 1;
 };
 
 // Fitted to an H100. What matters elsewhere is only how they compare.
 constexpr Candidate kMatrixCandidates[] = {
-    {{true, 256, 128, 32, 64, 64}, 1040e3, 1.0}, {{true, 128, 192, 32, 64, 48}, 930e3, 0.85},
-    {{true, 128, 128, 64, 64, 32}, 945e3, 1.1},  {{true, 128, 96, 64, 32, 48}, 840e3, 0.95},
-    {{true, 128, 64, 32, 64, 32}, 680e3, 0.7},   {{true, 64, 64, 64, 32, 32}, 520e3, 0.7},
-    {{true, 128, 32, 32, 32, 32}, 400e3, 0.7},   {{true, 32, 32, 128, 16, 16}, 250e3, 0.8},
+    {{true, 256, 128, 32, 64, 64}, 1110e3, 0.95, 5}, {{true, 128, 192, 32, 64, 48}, 975e3, 0.8, 3},
+    {{true, 128, 128, 64, 64, 32}, 945e3, 1.1},      {{true, 128, 96, 64, 32, 48}, 840e3, 0.95},
+    {{true, 128, 64, 32, 64, 32}, 680e3, 0.7},       {{true, 64, 64, 64, 32, 32}, 520e3, 0.7},
+    {{true, 128, 32, 32, 32, 32}, 400e3, 0.7},       {{true, 32, 32, 128, 16, 16}, 250e3, 0.8},
 };
 constexpr Candidate kPlainCandidates[] = {
-    {{false, 128, 128, 32, 8, 8}, 172e3, 3.9},   {{false, 128, 128, 16, 8, 8}, 160e3, 2.0},
-    {{false, 128, 64, 16, 8, 8}, 135e3, 1.6},    {{false, 64, 64, 16, 8, 4}, 130e3, 1.1},
-    {{false, 64, 64, 16, 4, 4}, 90e3, 0.95},     {{false, 64, 32, 32, 4, 4, 2}, 85e3, 0.8},
-    {{false, 32, 32, 64, 4, 4, 4}, 80e3, 1.0},   {{false, 32, 32, 32, 4, 4, 4}, 70e3, 0.75},
+    {{false, 128, 128, 32, 8, 8}, 172e3, 3.9}, {{false, 128, 128, 16, 8, 8}, 160e3, 2.0},
+    {{false, 128, 64, 16, 8, 8}, 135e3, 1.6},  {{false, 64, 64, 16, 8, 4}, 130e3, 1.1},
+    {{false, 64, 64, 16, 4, 4}, 90e3, 0.95},   {{false, 64, 32, 32, 4, 4, 2}, 85e3, 0.8},
+    {{false, 32, 32, 64, 4, 4, 4}, 80e3, 1.0}, {{false, 32, 32, 32, 4, 4, 4}, 70e3, 0.75},
     {{false, 64, 16, 16, 4, 4}, 50e3, 0.7},
 };
 // With more, a thread gets too few registers for its sums.
@@ -65,8 +67,8 @@ double microseconds(const Work& work, const Tiling& tiling, const Candidate& can
   const double slab_work = static_cast<double>(tiles(groups, target.compute_units)) * tiling.rows *
                            tiling.columns * tiling.depth;
   const int64_t slabs = tiles(tiles(work.depth, tiling.depth), tiling.splits);
-  const double time =
-      std::max(slab_work / candidate.rate, candidate.latency) * static_cast<double>(slabs + 1);
+  const double time = std::max(slab_work / candidate.rate, candidate.latency) *
+                      static_cast<double>(slabs + candidate.edge);
   if (tiling.splits == 1) return time;
   const auto results = static_cast<double>(work.batch * work.rows * work.columns);
   return time + kExtraDispatch +

@@ -1,9 +1,8 @@
-// A team of LANES threads shares the depth of ROWS rows by 4 * QUADS columns of each matrix.
+// A team of LANES threads shares the depth of ROWS rows by 4 columns of each matrix.
 const PARTS = ${LANES}u / ${SUBGROUP};
-const SUMS = ${ROWS}u * ${QUADS};
 const QUADS_PER_WORD = 8u / ${BITS};
 
-var<workgroup> partial: array<vec4<f32>, ${THREADS} / ${SUBGROUP} * SUMS * ${MATRICES}>;
+var<workgroup> partial: array<vec4<f32>, ${THREADS} / ${SUBGROUP} * ${ROWS} * ${MATRICES}>;
 #if NORMALIZES
 var<workgroup> partial_squares: array<f32, ${THREADS} / ${SUBGROUP} * ${ROWS}>;
 #end
@@ -33,27 +32,23 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) p
   let team = part / PARTS;
   let lane = part % PARTS * ${SUBGROUP} + member;
   let first_row = group % ${ROW_TEAMS} * ${ROWS};
-  let first_quad = (group / ${ROW_TEAMS} * (${THREADS} / ${LANES}) + team) * ${QUADS};
+  let quad = group / ${ROW_TEAMS} * (${THREADS} / ${LANES}) + team;
 #repeat r ROWS
   var squares${r} = 0.0;
 #repeat m MATRICES
-#repeat q QUADS
-  var total${r}_${m}${q} = vec4<f32>();
-#end
+  var total${r}_${m} = vec4<f32>();
 #end
 #end
 
   for (var chunk = lane; chunk < ${CHUNKS}; chunk += ${LANES}) {
     // All the reads are in flight before the first is needed.
 #repeat m MATRICES
-#repeat q QUADS
 #repeat c 4
-    let words${m}${q}_${c} = load_words${m}((first_quad + ${q}) * 4 + ${c}, chunk);
-    let scale${m}${q}_${c} = load_scale${m}((first_quad + ${q}) * 4 + ${c}, chunk);
-    let zero${m}${q}_${c} = load_zero${m}((first_quad + ${q}) * 4 + ${c}, chunk);
+    let words${m}_${c} = load_words${m}(quad * 4 + ${c}, chunk);
+    let scale${m}_${c} = load_scale${m}(quad * 4 + ${c}, chunk);
+    let zero${m}_${c} = load_zero${m}(quad * 4 + ${c}, chunk);
 #repeat r ROWS
-    var sum${r}_${m}${q}_${c} = 0.0;
-#end
+    var sum${r}_${m}_${c} = 0.0;
 #end
 #end
 #end
@@ -76,12 +71,10 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) p
 #end
 #end
 #repeat m MATRICES
-#repeat q QUADS
 #repeat c 4
-      let codes${m}${q}_${c} = decode(words${m}${q}_${c}[WORD / 4][WORD % 4] >> SHIFT, zero${m}${q}_${c});
+      let codes${m}_${c} = decode(words${m}_${c}[WORD / 4][WORD % 4] >> SHIFT, zero${m}_${c});
 #repeat r ROWS
-      sum${r}_${m}${q}_${c} = add_dot(sum${r}_${m}${q}_${c}, codes${m}${q}_${c}, x${r});
-#end
+      sum${r}_${m}_${c} = add_dot(sum${r}_${m}_${c}, codes${m}_${c}, x${r});
 #end
 #end
 #end
@@ -89,24 +82,20 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) p
 #end
 #repeat r ROWS
 #repeat m MATRICES
-#repeat q QUADS
-    total${r}_${m}${q} += vec4(sum${r}_${m}${q}_0, sum${r}_${m}${q}_1, sum${r}_${m}${q}_2, sum${r}_${m}${q}_3) *
-                      vec4(scale${m}${q}_0, scale${m}${q}_1, scale${m}${q}_2, scale${m}${q}_3);
-#end
+    total${r}_${m} += vec4(sum${r}_${m}_0, sum${r}_${m}_1, sum${r}_${m}_2, sum${r}_${m}_3) *
+                      vec4(scale${m}_0, scale${m}_1, scale${m}_2, scale${m}_3);
 #end
 #end
   }
 
 #repeat r ROWS
 #repeat m MATRICES
-#repeat q QUADS
 #if SUBGROUPS
-  total${r}_${m}${q} = subgroupAdd(total${r}_${m}${q});
+  total${r}_${m} = subgroupAdd(total${r}_${m});
 #end
   if (member == 0) {
-    partial[(part * SUMS + ${r} * ${QUADS} + ${q}) * ${MATRICES} + ${m}] = total${r}_${m}${q};
+    partial[(part * ${ROWS} + ${r}) * ${MATRICES} + ${m}] = total${r}_${m};
   }
-#end
 #end
 #if NORMALIZES
 #if SUBGROUPS
@@ -118,13 +107,13 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) p
 #end
 #end
   workgroupBarrier();
-  if (lane < SUMS) {
-    let row = lane / ${QUADS};
+  if (lane < ${ROWS}) {
+    let row = lane;
     var total = array<vec4<f32>, 2>();
     var squares = 0.0;
     for (var p = team * PARTS; p < (team + 1) * PARTS; p++) {
 #repeat m MATRICES
-      total[${m}] += partial[(p * SUMS + lane) * ${MATRICES} + ${m}];
+      total[${m}] += partial[(p * ${ROWS} + row) * ${MATRICES} + ${m}];
 #end
 #if NORMALIZES
       squares += partial_squares[p * ${ROWS} + row];
@@ -133,7 +122,7 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) p
 #repeat m MATRICES
     total[${m}] *= norm_factor(squares);
 #end
-    store(first_row + row, first_quad + lane % ${QUADS}, total);
+    store(first_row + row, quad, total);
   }
 }
 

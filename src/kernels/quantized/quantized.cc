@@ -16,8 +16,6 @@ namespace {
 constexpr int kMaxRows = 8;    // beyond this, tiles repay their padding
 constexpr int kMaxChunk = 32;  // codes that a thread takes from a column in one step
 
-constexpr Function kDequantizePair{"dequantize_pair", Type::U32, 2, nullptr};
-
 // kResult is a function of each matrix's product. Every matrix has the last three.
 enum QuantizedOperand : uint8_t { kInput, kGain, kFactor, kResult, kWords, kScale, kZero };
 constexpr int kOperandsPerMatrix = 3;
@@ -72,22 +70,15 @@ class QuantizedVectorProduct : public Primitive {
     const int matrices = matrix_count(kernel.node());
     const int64_t chunks = ceil_div(depth, chunk()).pin();
     const int subgroup = std::max(kernel.target().subgroup_size, 1);
-    const int64_t lanes =
-        std::clamp<int64_t>(
+    const int64_t lanes = std::clamp<int64_t>(
         static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(chunks))), std::max(subgroup, 4),
         subgroup > 1 ? std::min(kernel.target().max_workgroup_threads, 256) : 32);
-    const int64_t threads =
-        std::max<int64_t>(lanes, subgroup > 1 ? 256 : 128);
+    const int64_t threads = std::max<int64_t>(lanes, subgroup > 1 ? 256 : 128);
     const int team_rows = rows.is(1) ? 1 : 4;
-    // More columns share each read of the input, as long as enough threads remain.
-    const bool wide =
-        rows.is(1) && matrices == 1 && columns * lanes >= kernel.target().compute_units * 8192;
-    const int quads =
-        wide ? 2 : 1;
     const Dim row_teams = ceil_div(rows, team_rows);
-    const Dim column_groups = ceil_div(columns, threads / lanes * quads * 4);
+    const Dim column_groups = ceil_div(columns, threads / lanes * 4);
     const Dim padded_rows = row_teams * team_rows;
-    const Dim padded_columns = column_groups * (threads / lanes * quads * 4);
+    const Dim padded_columns = column_groups * (threads / lanes * 4);
 
     for (const auto& [name, operand] : {std::pair("load_input", kInput), {"load_gain", kGain}}) {
       kernel.function(name, {{padded_rows, chunks}}, Type::F32, chunk(),
@@ -118,7 +109,6 @@ class QuantizedVectorProduct : public Primitive {
     kernel.set("SUBGROUP", subgroup);
     kernel.set("SUBGROUPS", static_cast<int>(subgroup > 1));
     kernel.set("ROWS", team_rows);
-    kernel.set("QUADS", quads);
     kernel.set("MATRICES", matrices);
     kernel.set("ROW_TEAMS", row_teams);
     kernel.set("NORMALIZES", static_cast<int>(normalizes_));
@@ -247,20 +237,11 @@ Value multiply_quantized(Value x, const QuantizedMatrix& w) {
   if (x.empty() || w.words.empty()) return fill(graph, x.dtype(), shape, 0);
   if (w.whole_zeros && !w.block_of && x.dim(0) <= kMaxRows)
     return multiply_few_rows(join_gate(x), w);
-  // Matrix units round the weights to f16 anyway, so they may as well be made two at a time.
-  const bool in_pairs = x.dtype() == DType::F16 && graph.target().matrix_tile > 0 &&
-                        w.whole_zeros && !w.block_of && w.bits <= 4;
   const auto weight = [&](const Expr&, const Expr& k, const Expr& n) {
     const Expr block =
         w.block_of ? checked_index(graph, w.block_of.at({k}), ceil_div(x.dim(1), w.block_size))
                    : k / w.block_size;
     const Expr word = w.words.at({n, k / (32 / w.bits)});
-    if (in_pairs) {
-      const Expr codes = code_in(word, k / 2, 2 * w.bits) * (1 + (1 << (16 - w.bits))) &
-                         ((1 << w.bits) - 1) * 0x10001;
-      const Expr pair = call(kDequantizePair, {codes, w.zero(n, block), w.scale(n, block)});
-      return decode_word(DType::F16, pair, k % 2 * 16, graph.target());
-    }
     const Expr code = code_in(word, k, w.bits);
     // A compiler may merge the two subtractions, which would round a fractional zero.
     const Expr real = w.whole_zeros ? code_as_float(code) : cast(Type::F32, code);

@@ -112,9 +112,9 @@ class Reduce : public Primitive {
   // Enough to fill the GPU, and along the window enough to read whole cache lines.
   static int64_t lanes_for(const Dim& count, const Dim& steps, bool along_window,
                            const Target& target) {
-    const int64_t wanted =
-        int64_t{target.compute_units} * 512 / count.bucket();
-    const int64_t most = std::min<int64_t>(steps.bucket(), along_window ? kReduceThreads : kReduceThreads / 4);
+    const int64_t wanted = int64_t{target.compute_units} * 512 / count.bucket();
+    const int64_t most =
+        std::min<int64_t>(steps.bucket(), along_window ? kReduceThreads : kReduceThreads / 4);
     return static_cast<int64_t>(std::bit_floor(
         static_cast<uint64_t>(std::min(std::max<int64_t>(wanted, along_window ? 16 : 1), most))));
   }

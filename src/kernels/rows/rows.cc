@@ -27,8 +27,7 @@ class Rows : public Primitive {
     const int width = columns.surely_multiple_of(4) ? 4 : 1;
     const Dim chunks = columns / width;
     // Few rows get many lanes each, for latency; many rows get few, for less merging.
-    const int64_t per_lane =
-        rows > kernel.target().compute_units * 8 ? 4 : 1;
+    const int64_t per_lane = rows > kernel.target().compute_units * 8 ? 4 : 1;
     const auto wanted =
         std::bit_ceil(static_cast<uint64_t>((chunks.bucket() + per_lane - 1) / per_lane));
     const int64_t lanes = std::min(static_cast<int64_t>(wanted), kMaxRowThreads);

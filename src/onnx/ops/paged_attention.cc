@@ -55,7 +55,8 @@ void paged_attention(Lowering& c) {
     require(c.input(input).rank() == 2, "the query, key and value must be [tokens, width]");
     return reshape(c.input(input), {c.input(input).dim(0), 1, c.input(input).dim(1)});
   };
-  HeadAttention a = grouped_heads(c.node, one_each(kPagedQuery), one_each(kPagedKey), one_each(kPagedValue));
+  HeadAttention a =
+      grouped_heads(c.node, one_each(kPagedQuery), one_each(kPagedKey), one_each(kPagedValue));
   const Value table = c.input(kBlockTable);
   const Dim tokens = a.query.dim(0);
   const Dim blocks = c.input(kKeyCache).dim(0);

@@ -22,7 +22,8 @@ Window pool_window(const Lowering& c) {
   return {image, image, ones, ones, zeros, zeros, ones};
 }
 
-using WindowTerm = std::function<Expr(const Expr& element, const Index& output, const Index& source)>;
+using WindowTerm =
+    std::function<Expr(const Expr& element, const Index& output, const Index& source)>;
 
 // Combines `term` over the taps that fall inside the image.
 Value pool(Value x, const Window& window, Reducer reducer, DType dtype, const WindowTerm& term) {

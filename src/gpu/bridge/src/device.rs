@@ -54,7 +54,10 @@ pub unsafe extern "C" fn fb_device_open(
             required_features: adapter.features() & wanted,
             required_limits: adapter.limits(),
             experimental_features: wgpu::ExperimentalFeatures::enabled(),
-            memory_hints: wgpu::MemoryHints::MemoryUsage,
+            // Small blocks, as the unused end of the last one is memory that others cannot have.
+            memory_hints: wgpu::MemoryHints::Manual {
+                suballocated_device_memory_block_size: (8 << 20)..(32 << 20),
+            },
             ..Default::default()
         };
         let (device, queue) = pollster::block_on(adapter.request_device(&descriptor))?;
