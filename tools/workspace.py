@@ -59,7 +59,7 @@ class VirtualEnvironment:
         record = self.folder / "installed-requirements.txt"
         installed = set(record.read_text().splitlines()) if record.exists() else set()
         if not wanted <= installed:
-            run(self.python, "-m", "pip", "install", "--quiet", *sorted(wanted))
+            run(self.python, "-m", "pip", "install", "--quiet", "--no-compile", *sorted(wanted))
             record.write_text("\n".join(sorted(wanted | installed)))
 
 

@@ -74,10 +74,13 @@ class GraphBuilder:
     def step(self):
         name, dtype, shape, bound = self.pick(self.values[-3:] + self.values[-1:] + self.values)
         steps = [self.transpose, self.slice, self.concat, self.merge, self.unsqueeze, self.gather]
+        steps += [self.repeat, self.split]
         if dtype in (F32, *INTEGERS):
             steps += [self.arithmetic, self.arithmetic, self.where, self.reduce, self.pad]
+            steps += [self.accumulate]
         if dtype == F32:
             steps += [self.activation, self.matmul, self.softmax, self.convolve]
+            steps += [self.normalize, self.window, self.arg_max, self.attend]
         if bound <= 100:
             steps += [self.cast]
         self.pick(steps if shape else [self.unsqueeze])(name, dtype, shape, bound)
@@ -107,6 +110,26 @@ class GraphBuilder:
         self.emit(
             "Concat", parts, dtype, replaced(shape, axis, self.derived()), max(bound, 3), axis=axis
         )
+
+    def repeat(self, x, dtype, shape, bound):
+        axis = self.axis(shape)
+        counts = self.constant(replaced([1] * len(shape), axis, 2))
+        if shape[axis] == 1:
+            self.emit("Expand", [x, counts], dtype, replaced(shape, axis, 2), bound)
+        elif dtype != np.float16:
+            self.emit("Tile", [x, counts], dtype, replaced(shape, axis, self.derived()), bound)
+
+    def split(self, x, dtype, shape, bound):
+        axis = self.axis(shape)
+        if isinstance(shape[axis], int) and shape[axis] > 1:
+            first = self.pick(range(1, shape[axis]))
+            sizes = [first, shape[axis] - first]
+            name = self.emit(
+                "Split", [x, self.constant(sizes)], dtype, replaced(shape, axis, first), bound
+            )
+            self.nodes[-1].attribute.append(helper.make_attribute("axis", axis))
+            self.nodes[-1].output.append(f"{name}b")
+            self.values.append((f"{name}b", dtype, replaced(shape, axis, sizes[1]), bound))
 
     def merge(self, x, dtype, shape, bound):
         """Flattens, works on the flat form, and restores the shape by shape arithmetic."""
@@ -190,6 +213,46 @@ class GraphBuilder:
         op = self.pick(["ReduceSum"] + ["ReduceMax"] * isinstance(shape[axis], int))
         if dtype == F32 or bound < 1e5:
             self.emit(op, [x, self.constant([axis])], dtype, result, bound * 1000, keepdims=keep)
+
+    def accumulate(self, x, dtype, shape, bound):
+        if bound < 1e4:
+            flags = {"exclusive": self.pick([0, 1]), "reverse": self.pick([0, 1])}
+            axis = self.constant(self.axis(shape))
+            self.emit("CumSum", [x, axis], dtype, shape, bound * 1000, **flags)
+
+    def arg_max(self, x, dtype, shape, bound):
+        axis = self.axis(shape)
+        if bound < 1e6 and isinstance(shape[axis], int):
+            attributes = {"axis": axis, "select_last_index": self.pick([0, 1])}
+            self.emit("ArgMax", [x], np.int64, replaced(shape, axis, 1), 100, **attributes)
+
+    def normalize(self, x, dtype, shape, bound):
+        if bound < 100 and isinstance(shape[-1], int):
+            gain = self.fresh(dtype, shape[-1:])
+            self.emit("LayerNormalization", [x, gain], dtype, shape, math.inf, epsilon=0.1)
+
+    def window(self, x, dtype, shape, bound):
+        if len(shape) in (3, 4):
+            spatial, op = len(shape) - 2, self.pick(["MaxPool", "AveragePool", "Resize"])
+            result = [*shape[:2], *(f"{self.derived()}_{axis}" for axis in range(spatial))]
+            if op == "Resize":
+                scales = self.constant([1, 1, *[self.pick([2, 4])] * spatial], F32)
+                self.emit(op, [x, "", scales], dtype, result, bound)
+                return
+            window = {"kernel_shape": [3] * spatial, "pads": [1] * 2 * spatial}
+            strides = [self.pick([1, 2])] * spatial
+            bound = bound if op == "MaxPool" else math.inf
+            self.emit(op, [x], dtype, result, bound, strides=strides, **window)
+
+    def attend(self, x, dtype, shape, bound):
+        if len(shape) >= 2 and bound < 5 and is_free(shape[-1]):
+            keys = self.pick(FIXED + SYMBOLS)
+            scores = [*shape[:-1], keys]
+            key = self.fresh(dtype, [shape[-1], keys])
+            product = self.emit("MatMul", [x, key], dtype, scores, bound * 100)
+            weights = self.emit("Softmax", [product], dtype, scores, math.inf)
+            value = self.fresh(dtype, [keys, shape[-1]])
+            self.emit("MatMul", [weights, value], dtype, shape, math.inf)
 
     def matmul(self, x, dtype, shape, bound):
         if len(shape) >= 2 and is_free(shape[-1]):

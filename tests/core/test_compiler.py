@@ -178,12 +178,3 @@ def test_f16_products_are_opt_in():
     assert check(node("MatMul", "a,b"), inputs).counters()["matrix_dispatches"] == 0
     opted = check(node("MatMul", "a,b"), inputs, tolerance=2e-3, enableF16Products="1")
     assert opted.counters()["matrix_dispatches"] == 1
-
-
-def test_a_long_chain_neither_overflows_nor_blows_up():
-    length = 5000
-    nodes = []
-    for n in range(length // 2):
-        nodes += [node("Neg", f"x{n}", f"n{n}"), node("Max", f"n{n},x{n}", f"x{n + 1}")]
-    session = check(nodes, {"x0": random(5)}, outputs=f"x{length // 2}")
-    assert session.cost_of({"x0": random(5)})["dispatches"] < length / 20

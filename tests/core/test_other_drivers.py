@@ -9,11 +9,13 @@ import pytest
 
 from harness import our_devices
 
+QUANTIZED_TESTS = Path(__file__).parents[1] / "language" / "test_quantized_weights.py"
+
 
 def run_kernel_tests(cases, **environment):
-    tests = Path(__file__).with_name("test_kernels.py")
+    tests = [Path(__file__).with_name("test_kernels.py"), QUANTIZED_TESTS]
     result = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", tests, "-k", cases],
+        [sys.executable, "-m", "pytest", "-q", *tests, "-k", cases],
         env=os.environ | environment,
         capture_output=True,
         text=True,
@@ -27,7 +29,7 @@ def test_another_subgroup_size(subgroup_size):
     if "llvmpipe" not in our_devices()[0].ep_metadata["name"]:
         pytest.skip("only lavapipe can change its subgroup size")
     run_kernel_tests(
-        "(test_matmul and a0 or test_attention and sdpa) and float16 and full",
+        "(test_matmul and a0 or test_attention and sdpa) and float16 and full or sums_are_exact",
         LP_NATIVE_VECTOR_WIDTH=str(32 * subgroup_size),
     )
 
