@@ -74,11 +74,13 @@ def _source(model):
 class Session:
     """A session on our provider. Working buffers start each run full of garbage."""
 
-    def __init__(self, model, fallback=False, **options):
+    def __init__(self, model, fallback=False, optimize=True, **options):
         self._folder = tempfile.TemporaryDirectory()
         self._report = Path(self._folder.name) / "report.json"
         settings = ort.SessionOptions()
         settings.log_severity_level = 3
+        if not optimize:
+            settings.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         if not fallback:
             settings.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
         options = {"poisonBuffers": "1", "reportFile": str(self._report), **options}

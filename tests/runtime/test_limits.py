@@ -34,7 +34,7 @@ def past_the_limits():
     summed = [node("Expand", "x,shape", "wide"), node("ReduceMax", "wide", name="beyond")]
     refused(summed, huge, "exceeds the limit")
     listed = {"x": random(1), "shape": np.ones(5000, np.int64)}
-    refused(node("Reshape", "x,shape", name="beyond"), listed, "too large")
+    refused(node("Reshape", "x,shape", name="beyond"), listed, "the limit is 4096")
 
 
 def test_past_a_limit_the_node_is_named():
@@ -48,7 +48,8 @@ def creation_seconds(length):
     x = random(5)
     model = make_model(nodes, {"x0": x}, outputs=f"x{length // 2}")
     started = time.process_time()
-    session = Session(model)
+    # ONNX Runtime's own optimiser takes quadratic time on this graph, with any provider.
+    session = Session(model, optimize=False)
     seconds = time.process_time() - started
     np.testing.assert_array_equal(session.run({"x0": x})[0], np.abs(x))
     assert session.cost_of({"x0": x})["dispatches"] < length / 20
