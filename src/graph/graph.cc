@@ -49,13 +49,18 @@ const Dim& Value::dim(int axis) const {
   return node_->shape[axis < 0 ? axis + rank() : axis];
 }
 
-Expr Value::at(const Index& coords, const Expr& mask) const {
+Expr Value::at(const Index& coords, const Expr& given_mask) const {
   require(coords.size() == node_->shape.size(), "expected a tensor of rank {}, not {}",
           coords.size(), rank());
-  if (empty() || mask.is_false()) return zero(compute_type(dtype()));
+  if (empty() || given_mask.is_false()) return zero(compute_type(dtype()));
   Index position = coords;
+  Expr mask = given_mask;
   for (int axis = 0; axis < rank(); ++axis) {
-    position[axis] = dim(axis).is(1) ? Expr(0) : cast(Type::Index, coords[axis]);
+    const Expr& coord = coords[axis];
+    position[axis] = dim(axis).is(1) ? Expr(0) : cast(Type::Index, coord);
+    // An index into an axis of size 1 is not needed, but a bad one must still be reported.
+    if (dim(axis).is(1) && coord->op == Op::Check)
+      mask = mask & check(true, coord->args[1], static_cast<int>(coord->integer));
   }
   if (is_view(*node_)) return node_->operands[0].at(position, mask);
   if (node_->kind == Node::Kind::Constant && size().is(1)) {

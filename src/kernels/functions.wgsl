@@ -142,6 +142,20 @@ fn round_to_half(x: f32) -> f32 {
   return bitcast<f32>(rounded | (bits & 0x80000000));
 }
 
+// x * 2 / pi modulo 4, with 30 bits of fraction. Only 64 bits of 2 / pi matter at each exponent.
+fn quarter_turns(x: f32) -> u32 {
+  var digits = array(0u, 0xa2f9836eu, 0x4e441529u, 0xfc2757d1u, 0xf534ddc0u, 0xdb629599u, 0x3c439041u);
+  let bits = bitcast<u32>(x);
+  let start = ((bits >> 23) & 0xff) - 120;
+  let word = start / 32;
+  let shift = start % 32;
+  let high = (digits[word] << shift) | (digits[word + 1] >> 1 >> (31 - shift));
+  let low = ((digits[word + 1] << shift) | (digits[word + 2] >> 1 >> (31 - shift))) >> 12;
+  let mantissa = (bits & 0x7fffff) | 0x800000;
+  let turns = mantissa * high + (((mantissa >> 12) * low) >> 8) + (((mantissa & 0xfff) * low) >> 20);
+  return select(turns, 0 - turns, x < 0);
+}
+
 // The sine of x + quarters * pi / 2. The built-in one is specified only within [-pi, pi], and
 // only to 2^-11.
 fn shifted_sine(x: f32, quarters: i32) -> f32 {
@@ -149,7 +163,12 @@ fn shifted_sine(x: f32, quarters: i32) -> f32 {
   var r = fma(turns, -1.5703125, x);
   r = fma(turns, -4.837512969970703125e-4, r);
   r = fma(turns, -7.54978995489188216e-8, r);
-  let quadrant = i32(turns) + quarters;
+  var quadrant = i32(turns) + quarters;
+  if (abs(x) > 8192 && (bitcast<u32>(x) & 0x7f800000) != 0x7f800000) {
+    let exact = quarter_turns(x);
+    quadrant = i32((exact + (1u << 29)) >> 30) + quarters;
+    r = f32(bitcast<i32>(exact << 2)) * 3.6572951981679e-10;
+  }
   let s = r * r;
   let sine = r + r * s * (-1.0 / 6 + s * (1.0 / 120 + s * (-1.0 / 5040 + s / 362880)));
   let cosine = 1 + s * (-0.5 + s * (1.0 / 24 + s * (-1.0 / 720 + s * (1.0 / 40320 - s / 3628800))));

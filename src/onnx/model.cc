@@ -1,5 +1,7 @@
 #include "onnx/model.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
 #include "base/error.h"
@@ -35,6 +37,20 @@ bool Node::has(std::string_view attribute) const { return attributes.contains(at
 
 int64_t Node::integer(std::string_view attribute, std::optional<int64_t> fallback) const {
   return attribute_of(*this, attribute, fallback);
+}
+
+bool Node::flag(std::string_view attribute, bool fallback) const {
+  const int64_t value = integer(attribute, fallback ? 1 : 0);
+  require(value == 0 || value == 1, "{} is {}; it must be 0 or 1", attribute, value);
+  return value == 1;
+}
+
+std::string Node::choice(std::string_view attribute,
+                         std::initializer_list<std::string_view> allowed) const {
+  std::string value = text(attribute, std::string(*allowed.begin()));
+  require(std::ranges::count(allowed, value) > 0, "{} is \"{}\"; it must be one of {}", attribute,
+          value, fmt::join(allowed, ", "));
+  return value;
 }
 
 float Node::real(std::string_view attribute, std::optional<float> fallback) const {

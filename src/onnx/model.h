@@ -55,6 +55,10 @@ struct Node {
   }
   // An attribute of the wrong type, or one that is missing and has no fallback, is an error.
   int64_t integer(std::string_view attribute, std::optional<int64_t> fallback = {}) const;
+  bool flag(std::string_view attribute, bool fallback = false) const;
+  // One of `allowed`; the first if the attribute is missing.
+  std::string choice(std::string_view attribute,
+                     std::initializer_list<std::string_view> allowed) const;
   float real(std::string_view attribute, std::optional<float> fallback = {}) const;
   std::string text(std::string_view attribute, std::optional<std::string> fallback = {}) const;
   std::vector<int64_t> integers(std::string_view attribute,

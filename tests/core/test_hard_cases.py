@@ -192,6 +192,36 @@ def test_a_bad_index_names_the_node_and_spares_the_session(op, inputs, bad):
     assert_matches_cpu(session, model, good)
 
 
+@pytest.mark.parametrize("op", ["Gather", "GatherElements", "GatherND", "ScatterND"])
+def test_a_bad_index_into_an_axis_of_size_one(op):
+    good = {"x": random(1, 3), "i": np.array([[0]])}
+    good |= {"u": random(1, 3, seed=1)} if op == "ScatterND" else {}
+    model = make_model(node(op, ",".join(good), name="lookup"), good)
+    session = Session(model)
+    with pytest.raises(Exception, match=r'"lookup".*out of range'):
+        session.run({**good, "i": np.array([[1]])})
+    assert_matches_cpu(session, model, good)
+
+
+@pytest.mark.parametrize(("op", "reference"), [("Sin", np.sin), ("Cos", np.cos)])
+def test_sines_of_huge_angles(op, reference):
+    x = (np.geomspace(1e3, 3e38, 4000) * np.sign(random(4000))).astype(F32)
+    np.testing.assert_allclose(run(node(op, "x"), {"x": x}), reference(x.astype("f8")), atol=3e-7)
+
+
+def test_an_axis_may_be_reduced_twice():
+    check(node("ReduceSum", "x,axes"), {"x": random(3, 4, 5)}, {"axes": np.array([1, -2])})
+
+
+@pytest.mark.parametrize(
+    ("op", "attributes", "message"),
+    [("ArgMax", {"keepdims": 5}, "0 or 1"), ("Gelu", {"approximate": "erf"}, "none, tanh")],
+)
+def test_a_meaningless_attribute_is_not_guessed_at(op, attributes, message):
+    with pytest.raises(Exception, match=f'"odd".*{message}'):
+        run(node(op, "x", name="odd", **attributes), {"x": random(3, 4)})
+
+
 def test_one_buffer_as_input_and_output_and_rewritten_between_runs():
     x = random(40, 40)
     session = Session(make_model([node("Transpose", "x", "t"), node("Sub", "x,t")], {"x": x}))

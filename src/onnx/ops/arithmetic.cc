@@ -43,7 +43,7 @@ Expr power(X base, X exponent) {
 Value modulo(Lowering& c) {
   return fold_inputs(c, [&](X a, X b) {
     Expr rest = a % b;
-    if (c.node.integer("fmod", 0) != 0) return rest;
+    if (c.node.flag("fmod")) return rest;
     return select(cast(Type::Bool, rest) & ((rest < 0) ^ (b < 0)), rest + b, rest);
   });
 }

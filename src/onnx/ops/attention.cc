@@ -39,7 +39,7 @@ void attention(Lowering& c) {
   a.zero_if_all_masked = true;
   a.add_softcap(c.node.real("softcap", 0.0F));
   if (c.has_input(3)) a.steps.push_back(padded_mask(c.input(3), a.score_shape()));
-  const bool is_causal = c.node.integer("is_causal", 0) != 0;
+  const bool is_causal = c.node.flag("is_causal");
   const Dim past = c.has_input(4) ? c.input(4).dim(2) : 0;
   if (c.has_input(6)) {
     require_shape(c.input(6), {a.query.dim(0)}, "nonpad_kv_seqlen");
@@ -96,7 +96,7 @@ void apply_options(Lowering& c, HeadAttention& a, size_t mask, const Dim& past) 
     a.steps.push_back(
         key_mask(c.input(mask), a.score_shape(), c.node.real("mask_filter_value", -10000.0F)));
   }
-  if (c.node.integer("unidirectional", 0) != 0 && a.query.dim(2) > 1) a.visible = causal(past);
+  if (c.node.flag("unidirectional") && a.query.dim(2) > 1) a.visible = causal(past);
 }
 
 void projected_attention(Lowering& c) {
@@ -179,8 +179,8 @@ void multi_head_attention(Lowering& c) {
 void add_attention(OperatorTable& t) {
   t.add("Attention", attention);
   t.add("Attention", projected_attention, kMicrosoft).decline = [](const Node& node) -> Reason {
-    if (node.integer("do_rotary", 0) != 0) return "do_rotary is not implemented";
-    if (node.integer("past_present_share_buffer", 0) != 0)
+    if (node.flag("do_rotary")) return "do_rotary is not implemented";
+    if (node.flag("past_present_share_buffer"))
       return "past_present_share_buffer is not implemented";
     return {};
   };

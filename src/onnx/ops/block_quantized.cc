@@ -132,7 +132,7 @@ Value matmul_bnb4(Lowering& c) {
     return levels.at({code}) * c.input(2).at_flat(at / block_size);
   };
   const Value weights = c.graph.map(c.output_type(), shape, weight, Placement::Inline);
-  return matmul(c.input(0), c.node.integer("transB", 1) != 0 ? transpose(weights, {1, 0}) : weights,
+  return matmul(c.input(0), c.node.flag("transB", true) ? transpose(weights, {1, 0}) : weights,
                 c.output_type());
 }
 

@@ -104,7 +104,7 @@ Value group_normalization(Lowering& c) {
 
 // GroupNorm and SkipGroupNorm.
 void fused_group_norm(Lowering& c) {
-  const bool channels_last = c.node.integer("channels_last", 1) != 0;
+  const bool channels_last = c.node.flag("channels_last", true);
   const auto inward = [&](Value v) { return channels_last ? move_axis(v, -1, 1) : v; };
   const auto outward = [&](Value v) { return channels_last ? move_axis(v, 1, -1) : v; };
   Value x = inward(c.input(0));

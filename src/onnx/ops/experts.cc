@@ -105,7 +105,7 @@ Value shares_of(Lowering& c, Value logits, Value chosen) {
   if (!c.has_input(kRouterWeights)) return softmax(pick(logits));
   require_shape(c.input(kRouterWeights), logits.shape(), "router_weights");
   const Value given = pick(c.input(kRouterWeights));
-  if (c.node.integer("normalize_routing_weights", 0) == 0) return given;
+  if (!c.node.flag("normalize_routing_weights")) return given;
   return elementwise(DType::F32, {given, reduce_axes(Reducer::Sum, given, {1})},
                      [](const auto& v) { return select(equal(v[1], 0.0F), 0.0F, v[0] / v[1]); });
 }
@@ -137,7 +137,7 @@ Reason decline_experts(const Node& node) {
     return "only integer weights of 2, 4 or 8 bits are implemented";
   if (node.integer("weights_prepacked", 0) > 0)
     return "its weights are packed for another provider";
-  if (node.integer("use_sparse_mixer", 0) != 0) return "use_sparse_mixer is not implemented";
+  if (node.flag("use_sparse_mixer")) return "use_sparse_mixer is not implemented";
   return {};
 }
 

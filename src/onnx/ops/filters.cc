@@ -16,7 +16,7 @@ Dim single_integer(Lowering& c, size_t index) {
 void add_window(OperatorTable& table, std::string_view name, double a0, double a1, double a2) {
   table.add_value(name, [=](Lowering& c) {
     const Dim size = single_integer(c, 0);
-    const Dim period = c.node.integer("periodic", 1) != 0 ? size : size - 1;
+    const Dim period = c.node.flag("periodic", true) ? size : size - 1;
     return c.graph.map(c.output_type(), {size}, [&](const Index& i) {
       const Expr sine = sin(cast(Type::F32, min(i[0], period - i[0])) * std::numbers::pi / period);
       const Expr s = sine * sine;

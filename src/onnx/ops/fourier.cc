@@ -30,8 +30,8 @@ Value dft(Lowering& c) {
   require(axis < rank - 1, "the last axis holds the complex parts and cannot be transformed");
   const Value x = move_axis(c.input(0), axis, -2);
   const Shape batch = part(x.shape(), 0, -2);
-  const bool inverse = c.node.integer("inverse", 0) != 0;
-  const bool onesided = c.node.integer("onesided", 0) != 0;
+  const bool inverse = c.node.flag("inverse");
+  const bool onesided = c.node.flag("onesided");
   const bool to_real = inverse && onesided;
   const Dim given = x.dim(-2);
   const int64_t n = (c.has_input(1) ? size_input(c, 1, "dft_length")
@@ -71,7 +71,7 @@ Value stft(Lowering& c) {
         const Expr sample = x.at({frame[0], frame[1] * step + i[1], i[2]});
         return c.has_input(2) ? sample * c.input(2).at({i[1]}) : sample;
       });
-  const Dim bins = c.node.integer("onesided", 1) != 0 ? length / 2 + 1 : length;
+  const Dim bins = c.node.flag("onesided", true) ? length / 2 + 1 : length;
   const Value spectrum = fft(rows, false);
   // Exporters spell a phase as atan(imaginary / real), which is NaN where a bin cancels exactly.
   // The CPU provider's rounding hides that, so such a bin gets a residue far below any rounding.

@@ -71,7 +71,7 @@ Value rotate_tokens(Lowering& c, Value x, const Lengths& lengths) {
     return (lengths.first_prompt() ? given.at_flat(0) + token : given.at({batch, token})) + offset;
   };
   return rotate_by_position(x, 2 * c.input(kCosines).dim(-1),
-                            c.node.integer("rotary_interleaved", 0) != 0, c.input(kCosines),
+                            c.node.flag("rotary_interleaved"), c.input(kCosines),
                             c.input(kSines), position);
 }
 
@@ -112,7 +112,7 @@ void group_query_attention(Lowering& c) {
   const Lengths lengths(c, a.query.dim(0), added);
   if (c.has_input(kQueryGain) || c.has_input(kKeyGain))
     normalize_heads(c.node, a, c.input(kQueryGain), c.input(kKeyGain));
-  if (c.node.integer("do_rotary", 0) != 0) {
+  if (c.node.flag("do_rotary")) {
     a.query = rotate_tokens(c, a.query, lengths);
     if (!borrows) a.key = rotate_tokens(c, a.key, lengths);
   }
@@ -125,7 +125,7 @@ void group_query_attention(Lowering& c) {
   a.zero_if_all_masked = true;
   a.add_softcap(c.node.real("softcap", 0.0F));
   if (c.has_input(kBias)) a.add_bias(slice(c.input(kBias), -1, 0, lengths.longest()));
-  const bool causal = c.node.integer("causal", 1) != 0;
+  const bool causal = c.node.flag("causal", true);
   const int64_t window = c.node.integer("local_window_size", -1);
   a.visible = [&](const Expr& batch, const Expr& query) {
     if (!causal) return KeyRange{0, lengths.total(batch)};

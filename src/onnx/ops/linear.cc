@@ -25,8 +25,8 @@ Value gemm(Lowering& c) {
 Value fused_matmul(Lowering& c) {
   const auto operand = [&](size_t index, const std::string& name) {
     Value x = c.input(index);
-    if (c.node.integer("transBatch" + name, 0) != 0) x = move_axis(x, 0, -2);
-    return c.node.integer("trans" + name, 0) != 0 && x.rank() > 1 ? move_axis(x, -1, -2) : x;
+    if (c.node.flag("transBatch" + name)) x = move_axis(x, 0, -2);
+    return c.node.flag("trans" + name) && x.rank() > 1 ? move_axis(x, -1, -2) : x;
   };
   return elementwise(c.output_type(), {matmul(operand(0, "A"), operand(1, "B"), c.output_type())},
                      [&](const auto& v) { return v[0] * c.node.real("alpha", 1); });

@@ -120,12 +120,12 @@ void batch_normalization(Lowering& c) {
   require(x.rank() > 0, "the input must not be a scalar");
   // Statistics are per channel, or in the oldest form perhaps per element of a sample.
   const Shape own = x.rank() == 1                       ? Shape{1}
-                    : c.node.integer("spatial", 1) != 0 ? Shape{x.dim(1)}
+                    : c.node.flag("spatial", true) ? Shape{x.dim(1)}
                                                         : part(x.shape(), 1);
   for (size_t index = 1; index <= 4; ++index)
     require_shape(c.input(index), own, fmt::format("input {}", index));
   Moments moments{c.input(3), c.input(4)};
-  if (c.node.integer("training_mode", 0) != 0) {
+  if (c.node.flag("training_mode")) {
     std::vector<int> axes = {0};
     for (int axis = 2; axis < x.rank(); ++axis) axes.push_back(axis);
     const Moments batch = moments_of(x, axes);
@@ -178,7 +178,7 @@ void add_normalization(OperatorTable& t) {
   Operator& batch = t.add("BatchNormalization", batch_normalization);
   batch.since = 7;
   batch.decline = [](const Node& node) {
-    return node.outputs.size() > 1 && node.integer("training_mode", 0) == 0
+    return node.outputs.size() > 1 && !node.flag("training_mode")
                ? Reason("it gives statistics without training_mode")
                : Reason();
   };

@@ -80,10 +80,10 @@ void paged_attention(Lowering& c) {
 
   if (c.has_input(kPagedQueryGain) || c.has_input(kPagedKeyGain))
     normalize_heads(c.node, a, c.input(kPagedQueryGain), c.input(kPagedKeyGain));
-  if (c.node.integer("do_rotary", 0) != 0) {
+  if (c.node.flag("do_rotary")) {
     for (Value* x : {&a.query, &a.key}) {
       *x = rotate_by_position(*x, 2 * c.input(kPagedCosines).dim(-1),
-                              c.node.integer("rotary_interleaved", 0) != 0, c.input(kPagedCosines),
+                              c.node.flag("rotary_interleaved"), c.input(kPagedCosines),
                               c.input(kPagedSines),
                               [&](const Index& i) { return fact(i[0], kPosition); });
     }
@@ -113,7 +113,7 @@ void paged_attention(Lowering& c) {
   a.visible = [&](const Expr& token, const Expr&) {
     const Expr end = fact(token, kPosition) + 1;
     return KeyRange{window > 0 ? end - window : 0,
-                    c.node.integer("is_causal", 1) != 0 ? end : fact(token, kLength)};
+                    c.node.flag("is_causal", true) ? end : fact(token, kLength)};
   };
   if (c.has_input(kPagedSink)) a.add_sinks(c.input(kPagedSink));
   c.set(0, reshape(a.result(), {tokens, a.query.dim(1) * cache[3]}));

@@ -55,7 +55,7 @@ void max_pool(Lowering& c) {
   c.set(1, c.graph.map(DType::I64, first.shape(), [&](const Index& i) {
     Shape image = window.input;
     Index source = unflatten(clamp(cast(Type::Index, first.at(i)), 0, product(image) - 1), image);
-    if (c.node.integer("storage_order", 0) != 0) {
+    if (c.node.flag("storage_order")) {
       std::ranges::reverse(source);
       std::ranges::reverse(image);
     }
@@ -80,7 +80,7 @@ Expr tap_count(const Window& w, const Index& position, bool with_padding) {
 Value average_pool(Lowering& c) {
   const Window window = pool_window(c);
   const Value sum = pool(c.input(0), window, Reducer::Sum, DType::F32, unchanged);
-  const bool with_padding = c.node.integer("count_include_pad", 0) != 0;
+  const bool with_padding = c.node.flag("count_include_pad");
   return c.graph.map(c.output_type(), sum.shape(), [&](const Index& i) {
     return sum.at(i) / max(tap_count(window, part(i, 2), with_padding), 1.0F);
   });

@@ -107,7 +107,7 @@ Value trilu(Lowering& c) {
   const Expr k = c.has_input(1) ? cast(Type::Index, clamp(c.scalar(1), -x.dim(-2), x.dim(-1))) : 0;
   return c.graph.map(x.dtype(), x.shape(), [&](const Index& i) {
     const Expr diagonal = i.back() - i[i.size() - 2];
-    return x.at(i, c.node.integer("upper", 1) != 0 ? diagonal >= k : diagonal <= k);
+    return x.at(i, c.node.flag("upper", true) ? diagonal >= k : diagonal <= k);
   });
 }
 
@@ -150,7 +150,7 @@ Value depth_to_space(Lowering& c) {
   require(x.dim(1) % (block * block) == 0, "{} channels do not fill blocks of {} by {}",
           x.dim(1).hint(), block, block);
   const Dim channels = x.dim(1) / (block * block);
-  const bool depth_first = c.node.text("mode", "DCR") == "DCR";
+  const bool depth_first = c.node.choice("mode", {"DCR", "CRD"}) == "DCR";
   const Shape shape = {x.dim(0), channels, x.dim(2) * block, x.dim(3) * block};
   return c.graph.map(x.dtype(), shape, [&](const Index& i) {
     const Expr cell = i[2] % block * block + i[3] % block;

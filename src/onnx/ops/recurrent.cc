@@ -56,7 +56,7 @@ class Activations {
 // Runs the layer whose formulas `r` holds. The recurrent biases of the first `folded_biases` gates
 // are added to the inputs; any others are left to the formulas.
 void run_layer(Lowering& c, int gates, int folded_biases, Recurrence r) {
-  const bool batch_first = c.node.integer("layout", 0) != 0;
+  const bool batch_first = c.node.flag("layout");
   const auto time_first = [&](size_t index) {
     return batch_first ? move_axis(c.input(index), 1, 0) : c.input(index);
   };
@@ -162,7 +162,7 @@ void lstm(Lowering& c) {
   Recurrence r;
   r.next_cell = [&](const CellState& s) {
     const Expr input = gate(s, 0, s.cell);
-    const Expr forget = c.node.integer("input_forget", 0) != 0 ? 1.0F - input : gate(s, 2, s.cell);
+    const Expr forget = c.node.flag("input_forget") ? 1.0F - input : gate(s, 2, s.cell);
     return forget * s.cell + input * f.gate(1, s, s.inputs[3] + s.sums[3]);
   };
   r.next_hidden = [&](const CellState& s) {

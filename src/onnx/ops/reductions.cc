@@ -13,12 +13,16 @@ using Reduction = std::function<Value(Value x, const std::vector<int>& axes)>;
 void add(OperatorTable& table, std::string_view name, Reduction reduction) {
   table.add_value(name, [reduction = std::move(reduction)](Lowering& c) {
     const Value x = c.input(0);
-    std::vector<int> axes = axes_of(c.integers(1, "axes").value_or(Shape()), x.rank());
-    if (axes.empty() && c.node.integer("noop_with_empty_axes", 0) == 0) {
+    std::vector<int> axes;
+    for (const Dim& given : c.integers(1, "axes").value_or(Shape())) {
+      const int axis = normalize_axis(given.pin(), x.rank());
+      if (std::ranges::count(axes, axis) == 0) axes.push_back(axis);  // The CPU allows repeats.
+    }
+    if (axes.empty() && !c.node.flag("noop_with_empty_axes")) {
       for (int axis = 0; axis < x.rank(); ++axis) axes.push_back(axis);
     }
     const Value result = reduction(x, axes);
-    if (c.node.integer("keepdims", 1) != 0) return result;
+    if (c.node.flag("keepdims", true)) return result;
     Shape kept;
     for (int axis = 0; axis < x.rank(); ++axis) {
       if (std::ranges::count(axes, axis) == 0) kept.push_back(x.dim(axis));
@@ -83,8 +87,8 @@ Value arg_extreme(Lowering& c, Reducer reducer) {
   const Value x = c.input(0);
   const int axis = normalize_axis(c.node.integer("axis", 0), x.rank());
   const Value result =
-      position_of_extreme(reducer, x, axis, c.node.integer("select_last_index", 0) != 0);
-  if (c.node.integer("keepdims", 1) != 0) return result;
+      position_of_extreme(reducer, x, axis, c.node.flag("select_last_index"));
+  if (c.node.flag("keepdims", true)) return result;
   return reshape(result, join(part(x.shape(), 0, axis), part(x.shape(), axis + 1)));
 }
 
@@ -105,11 +109,11 @@ Value cumulative(Lowering& c, Reducer reducer) {
   require(c.input(1).size() == 1, "the axis must have exactly one element");
   const int axis = axes_of(c.integers(1), x.rank())[0];
   const auto oriented = [&](Value v) {
-    return c.node.integer("reverse", 0) != 0 ? slice(v, axis, v.dim(axis) - 1, v.dim(axis), -1) : v;
+    return c.node.flag("reverse") ? slice(v, axis, v.dim(axis) - 1, v.dim(axis), -1) : v;
   };
   const Value source = oriented(x);
   const Value terms = c.graph.map(x.dtype(), x.shape(), [&](Index i) {
-    if (c.node.integer("exclusive", 0) == 0) return source.at(i);
+    if (!c.node.flag("exclusive")) return source.at(i);
     i[axis] = i[axis] - 1;
     return select(i[axis] >= 0, source.at(i, i[axis] >= 0), neutral_element(reducer, x.dtype()));
   });

@@ -20,8 +20,8 @@ struct Settings {
             node.text("coordinate_transformation_mode", legacy ? "asymmetric" : "half_pixel")),
         rounding(node.text("nearest_mode", "round_prefer_floor")),
         policy(node.text("keep_aspect_ratio_policy", "stretch")),
-        antialias(node.integer("antialias", 0) != 0),
-        exclude_outside(node.integer("exclude_outside", 0) != 0),
+        antialias(node.flag("antialias")),
+        exclude_outside(node.flag("exclude_outside")),
         cubic_a(node.real("cubic_coeff_a", -0.75F)) {
     const auto among = [](const std::string& value, std::vector<std::string_view> known) {
       require(std::ranges::count(known, value) > 0, "the mode \"{}\" is not known", value);

@@ -14,7 +14,7 @@ Value rotary_embedding(Lowering& c) {
   const Value x =
       input.rank() == 4 ? input : split_heads(input, c.node.integer("num_heads", 0), "the input");
   const Dim width = rotated_width(c.node, x);
-  const bool interleaved = c.node.integer("interleaved", 0) != 0;
+  const bool interleaved = c.node.flag("interleaved");
   const Shape tokens = {x.dim(0), x.dim(2)};
   Value result;
   if (c.has_input(3)) {
@@ -47,7 +47,7 @@ Value microsoft_heads(Lowering& c) {
 
 Value microsoft_rotate(Lowering& c, Value x, Value cosines, Value sines, const Body& position) {
   const Value result = rotate_by_position(
-      x, rotated_width(c.node, x), c.node.integer("interleaved", 0) != 0, cosines, sines, position);
+      x, rotated_width(c.node, x), c.node.flag("interleaved"), cosines, sines, position);
   return c.input(0).rank() == 4 ? result : join_heads(result);
 }
 

@@ -56,7 +56,7 @@ struct GridSettings {
   explicit GridSettings(const Node& node)
       : mode(node.text("mode", "linear")),
         padding(node.text("padding_mode", "zeros")),
-        corners(node.integer("align_corners", 0) != 0) {
+        corners(node.flag("align_corners")) {
     if (mode.starts_with("bi")) mode.erase(0, 2);
     require(mode == "linear" || mode == "cubic" || mode == "nearest", "the mode is \"{}\"", mode);
     require(padding == "zeros" || padding == "border" || padding == "reflection",
@@ -115,7 +115,7 @@ Value affine_grid(Lowering& c) {
   const Shape image = part(size, 2);
   const size_t rank = image.size();
   require_shape(theta, {size[0], rank, rank + 1}, "theta");
-  const bool corners = c.node.integer("align_corners", 0) != 0;
+  const bool corners = c.node.flag("align_corners");
   return c.graph.map(theta.dtype(), join(join({size[0]}, image), {rank}), [&](const Index& i) {
     Expr sum = theta.at({i[0], i.back(), rank});
     for (size_t axis = 0; axis < rank; ++axis) {
@@ -137,9 +137,8 @@ Value roi_align(Lowering& c) {
   const Shape shape = join({rois.dim(0), x.dim(1)}, bins);
   const int64_t ratio = c.node.integer("sampling_ratio", 0);
   const float scale = c.node.real("spatial_scale", 1);
-  const bool half_pixel = c.node.version >= 16 && c.node.text("coordinate_transformation_mode",
-                                                              "half_pixel") == "half_pixel";
-  const Reducer reducer = c.node.text("mode", "avg") == "max" ? Reducer::Max : Reducer::Sum;
+  const bool half_pixel = c.node.version >= 16 && c.node.choice("coordinate_transformation_mode", {"half_pixel", "output_half_pixel"}) == "half_pixel";
+  const Reducer reducer = c.node.choice("mode", {"avg", "max"}) == "max" ? Reducer::Max : Reducer::Sum;
 
   const auto edge = [&](const Index& i, int column) {
     return rois.at({i[0], column}) * scale - (half_pixel ? 0.5F : 0.0F);

@@ -67,7 +67,7 @@ void top_k(Lowering& c) {
   const Dim& k = given[0];
   require(k >= 0 && k <= x.dim(-1), "K is {}, but the axis has {} elements", k.hint(),
           x.dim(-1).hint());
-  const Value order = argsort(x, k, c.node.integer("largest", 1) != 0);
+  const Value order = argsort(x, k, c.node.flag("largest", true));
   const Value values = c.graph.map(x.dtype(), order.shape(), [&](Index i) {
     i.back() = index_at(order, i);
     return x.at(i);
@@ -138,7 +138,7 @@ void unique(Lowering& c) {
   });
   Value groups = elementwise(DType::I32, {take(c.measured[kRunningCount], 0, inverse(order))},
                              [](const auto& count) { return count[0] - 1; });
-  if (c.node.integer("sorted", 1) == 0) {
+  if (!c.node.flag("sorted", true)) {
     const Value appearance = argsort(firsts, total, false);
     firsts = take(firsts, 0, appearance);
     counts = take(counts, 0, appearance);
@@ -150,7 +150,7 @@ void unique(Lowering& c) {
 // The lowest and highest coordinate of each box, as [batch, box, axis, side].
 Value box_bounds(Lowering& c) {
   const Value boxes = c.input(0);
-  const bool centered = c.node.integer("center_point_box", 0) != 0;
+  const bool centered = c.node.flag("center_point_box");
   const auto bound = [&](const Index& i) {
     const Expr a = boxes.at({i[0], i[1], i[2]});
     const Expr b = boxes.at({i[0], i[1], i[2] + 2});

@@ -19,7 +19,7 @@ Value reshape_to(Lowering& c) {
   for (size_t axis = 0; axis < target.size(); ++axis) {
     if (target[axis] > 0) continue;
     if (target[axis] == 0) {
-      target[axis] = c.node.integer("allowzero", 0) != 0 ? 0 : x.dim(static_cast<int>(axis));
+      target[axis] = c.node.flag("allowzero") ? 0 : x.dim(static_cast<int>(axis));
       continue;
     }
     require(target[axis] == -1 && inferred == nullptr,

@@ -67,7 +67,7 @@ void linear_attention(Lowering& c) {
 void causal_conv_with_state(Lowering& c) {
   const Value input = c.input(0);
   const Value weights = c.input(1);
-  const bool channels_last = c.node.integer("channels_last", 0) != 0;
+  const bool channels_last = c.node.flag("channels_last");
   // Everything below is [batch, channels, positions].
   const auto channels_first = [&](Value x) {
     require(channels_last ? x.rank() >= 3 : x.rank() == 3, "an input has shape {}",

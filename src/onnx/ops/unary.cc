@@ -24,9 +24,9 @@ Expr softplus(X x) { return relu(x) + log1p(exp(-abs(x))); }
 
 Expr is_inf(N n, X x) {
   const Expr bits = bitcast(Type::U32, x);
-  return (equal(bits, 0x7f800000) & (n.integer("detect_positive", 1) != 0)) |
+  return (equal(bits, 0x7f800000) & (n.flag("detect_positive", true))) |
          (equal(bits, Expr::literal(Type::U32, 0xff800000)) &
-          (n.integer("detect_negative", 1) != 0));
+          (n.flag("detect_negative", true)));
 }
 
 Expr shrink(N n, X element) {
@@ -121,7 +121,7 @@ void add_activations(OperatorTable& t) {
   });
   add(t, "Elu", [](N n, X x) { return elu(x, n.real("alpha", 1)); });
   add(t, "Gelu",
-      [](N n, X x) { return n.text("approximate", "none") == "tanh" ? gelu_tanh(x) : gelu(x); });
+      [](N n, X x) { return n.choice("approximate", {"none", "tanh"}) == "tanh" ? gelu_tanh(x) : gelu(x); });
   add(t, "HardSigmoid",
       [](N n, X x) { return unit_clamp(x * n.real("alpha", 0.2F) + n.real("beta", 0.5F)); });
   add(t, "HardSwish", [](N, X x) { return x * unit_clamp(x * (1.0F / 6) + 0.5F); });

@@ -73,7 +73,7 @@ Window window_of(const Node& node, const Shape& input, const Shape& kernel) {
     }
     const Dim room = w.input[axis] + w.pads_before[axis] + w.pads_after[axis] - reach;
     Dim count = room / stride + 1;
-    if (node.integer("ceil_mode", 0) != 0) {
+    if (node.flag("ceil_mode")) {
       count = ceil_div(room, stride) + 1;
       // The last window may not start in the padding.
       if ((count - 1) * stride >= w.input[axis] + w.pads_before[axis]) count = count - 1;
