@@ -178,3 +178,17 @@ def test_f16_products_are_opt_in():
     assert check(node("MatMul", "a,b"), inputs).counters()["matrix_dispatches"] == 0
     opted = check(node("MatMul", "a,b"), inputs, tolerance=2e-3, enableF16Products="1")
     assert opted.counters()["matrix_dispatches"] == 1
+
+
+def test_ten_times_the_batch_takes_at_most_ten_times_the_working_memory():
+    nodes = [node("Add", "x,w", "a"), node("Softmax", "a", "b"), node("Softmax", "b", "c", axis=1)]
+    nodes.append(node("ReduceMax", "c"))
+    witness = check(node("Relu", "x"), {"x": random(1)})
+    held = []
+    for batch in (1, 10):
+        witness.run({"x": random(1)})
+        before = witness.counters()["bytes_held"]
+        session = check(nodes, {"x": random(batch, 512, 1)}, {"w": random(64)}, poisonBuffers="0")
+        held.append(session.counters()["bytes_held"] - before)
+        del session
+    assert 512 * 64 * 4 <= held[0] < held[1] <= 10 * held[0]
