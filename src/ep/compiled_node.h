@@ -14,6 +14,8 @@ class CompiledNode : public OrtNodeComputeInfo {
   CompiledNode(onnx::Model model, std::shared_ptr<gpu::Device> device, ProgramOptions options,
                std::shared_ptr<ProgramCounters> counters, RunTracker& runs);
 
+  const Program& program() const { return program_; }
+
  private:
   void compute(OrtKernelContext* context);
 

@@ -138,7 +138,8 @@ void GraphReader::read_attributes(const OrtNode* node, onnx::Node& copy) {
   }
 }
 
-onnx::Model GraphReader::read_model(const OrtGraph* graph, const OrtNode* fused_node) {
+onnx::Model GraphReader::read_model(const OrtGraph* graph, const OrtNode* fused_node,
+                                    WeightReader& weights) {
   GraphReader reader;
   onnx::Model model;
   for (const OrtNode* node : nodes_of(graph)) {
@@ -151,7 +152,6 @@ onnx::Model GraphReader::read_model(const OrtGraph* graph, const OrtNode* fused_
     model.outputs.push_back(reader.port_of(output).value);
   }
   model.values = std::move(reader.values_);
-  WeightReader weights(graph);
   for (const auto& [index, initializer] : reader.constants_) {
     model.values[index].weight = weights.read(initializer, model.values[index]);
   }

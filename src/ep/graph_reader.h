@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "ep/ort.h"
+#include "ep/weights.h"
 #include "onnx/model.h"
 
 namespace fuselage::ep {
@@ -24,7 +25,8 @@ class GraphReader {
   static void read_attributes(const OrtNode* node, onnx::Node& copy);
 
   // The whole of a partition, weights included, with the fused node's inputs and outputs.
-  static onnx::Model read_model(const OrtGraph* graph, const OrtNode* fused_node);
+  static onnx::Model read_model(const OrtGraph* graph, const OrtNode* fused_node,
+                                WeightReader& weights);
 
  private:
   onnx::Port port_of(const OrtValueInfo* value);

@@ -62,6 +62,12 @@ void Provider::fill_function_table() {
 void Provider::claim(const OrtGraph* graph, OrtEpGraphSupportInfo* support) {
   // A graph is compiled right after it is claimed, as views that have forgotten their parent.
   options_.program.conditional = get<const OrtNode*>(api().Graph_GetParentNode, graph) != nullptr;
+  checked_inputs_.clear();
+  for (const OrtValueInfo* input :
+       get_all<OrtValueInfo>(api().Graph_GetNumInputs, api().Graph_GetInputs, graph)) {
+    if (!options_.program.conditional && get<bool>(api().ValueInfo_IsRequiredGraphInput, input))
+      checked_inputs_.insert(name_of(input));
+  }
   std::vector<DeclinedNode> declined = claim_nodes(graph, support, options_.cpu_nodes);
   for (const auto& [node, op, reason] : declined) {
     logger_.info(fmt::format("{} node \"{}\" is not claimed: {}", op, node, reason));
@@ -73,10 +79,16 @@ void Provider::compile(std::span<const OrtGraph*> graphs, const OrtNode** fused_
                        OrtNodeComputeInfo** compiled) {
   std::vector<std::unique_ptr<CompiledNode>> nodes;
   for (size_t i = 0; i < graphs.size(); ++i) {
-    onnx::Model model = GraphReader::read_model(graphs[i], fused_nodes[i]);
+    WeightReader weights(graphs[i]);
+    onnx::Model model = GraphReader::read_model(graphs[i], fused_nodes[i], weights);
     const size_t node_count = model.nodes.size();
     nodes.push_back(std::make_unique<CompiledNode>(std::move(model), device_, options_.program,
                                                    report_.program_counters(), runs_));
+    const bool shapes_are_certain = std::ranges::all_of(
+        inputs_of(fused_nodes[i]),
+        [&](const OrtValueInfo* input) { return checked_inputs_.contains(name_of(input)); });
+    // A later plan may want the weights in another layout.
+    if (!shapes_are_certain || !nodes.back()->program().fully_planned()) weights.copy_borrowed();
     report_.add_partition(node_count);
   }
   for (size_t i = 0; i < nodes.size(); ++i) compiled[i] = nodes[i].release();

@@ -31,6 +31,7 @@ class Provider : public OrtEp {
   Owned<OrtKernelRegistry> kernels_;
   Report report_;
   RunTracker runs_;
+  std::set<std::string> checked_inputs_;  // ONNX Runtime holds these to their declared shapes
 };
 
 }  // namespace fuselage::ep

@@ -41,6 +41,11 @@ class WeightReader::File {
   uint64_t size_ = 0;
 };
 
+struct WeightReader::Loan {
+  std::span<const std::byte> bytes;
+  std::vector<std::byte> copy;
+};
+
 TensorType type_of(const OrtValue* tensor) {
   ONNXTensorElementDataType element{};
   const int64_t* dims = nullptr;
@@ -73,7 +78,33 @@ std::shared_ptr<onnx::Weight> WeightReader::read(const OrtValueInfo* initializer
   }
   const auto* tensor = get<const OrtValue*>(api().ValueInfo_GetInitializerValue, initializer);
   require(tensor != nullptr, "initializer \"{}\" has no value", declared.name);
-  return copy_weight(tensor);
+  return borrow(tensor);
+}
+
+std::shared_ptr<onnx::Weight> WeightReader::borrow(const OrtValue* tensor) {
+  TensorType type = type_of(tensor);
+  if (type.dtype == DType::String) return copy_weight(tensor);
+  const Location source = locate(tensor);
+  if (source.host == nullptr) return copy_weight(tensor);
+  loans_.push_back(std::make_shared<Loan>(Loan{{source.host, source.bytes}}));
+  const auto read = [loan = loans_.back()](size_t offset, std::span<std::byte> into) {
+    require(offset + into.size() <= loan->bytes.size(),
+            "a weight is shorter than its shape, or is no longer in memory");
+    std::ranges::copy(loan->bytes.subspan(offset, into.size()), into.begin());
+  };
+  return std::make_shared<onnx::Weight>(onnx::Weight{type.dtype, std::move(type.shape), read});
+}
+
+void WeightReader::copy_borrowed() {
+  for (const std::shared_ptr<Loan>& loan : loans_) {
+    loan->copy.assign(loan->bytes.begin(), loan->bytes.end());
+    loan->bytes = loan->copy;
+  }
+  loans_.clear();
+}
+
+WeightReader::~WeightReader() {
+  for (const std::shared_ptr<Loan>& loan : loans_) loan->bytes = {};
 }
 
 // Gives null for anything unusual, which ONNX Runtime then loads or rejects by its own rules.

@@ -21,20 +21,28 @@ std::shared_ptr<onnx::Weight> copy_weight(const OrtValue* tensor);
 class WeightReader {
  public:
   explicit WeightReader(const OrtGraph* graph);
+  ~WeightReader();
+  WeightReader(const WeightReader&) = delete;
+  WeightReader& operator=(const WeightReader&) = delete;
 
-  // External data stays in its file, which is kept open; anything else is copied.
+  // External data stays in its file, which is kept open. Anything else is borrowed from ONNX
+  // Runtime, and can be read only while this reader lives, unless `copy_borrowed` is called.
   std::shared_ptr<onnx::Weight> read(const OrtValueInfo* initializer,
                                      const onnx::ValueInfo& declared);
+  void copy_borrowed();
 
  private:
   class File;
+  struct Loan;
 
+  std::shared_ptr<onnx::Weight> borrow(const OrtValue* tensor);
   std::shared_ptr<onnx::Weight> read_lazily(const OrtExternalInitializerInfo* external,
                                             const onnx::ValueInfo& declared);
   std::shared_ptr<File> open(const std::filesystem::path& relative);
 
   std::filesystem::path model_path_;
   std::map<std::filesystem::path, std::shared_ptr<File>> files_;
+  std::vector<std::shared_ptr<Loan>> loans_;
 };
 
 }  // namespace fuselage::ep

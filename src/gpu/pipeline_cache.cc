@@ -3,8 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <future>
-#include <thread>
+
+#include "base/parallel.h"
 
 namespace fuselage::gpu {
 namespace {
@@ -55,20 +55,13 @@ std::vector<PipelinePtr> PipelineCache::compile(std::span<const PipelineSource> 
     entries.push_back(entry);
   }
 
-  std::atomic<size_t> next{0};
-  const auto work = [&] {
-    for (size_t i = next++; i < missing.size(); i = next++) {
+  in_parallel(missing.size(), kMaxCompilerThreads, [&] {
+    return [&](size_t i) {
       Entry& entry = *entries[missing[i]];
       const std::lock_guard lock(entry.compiling);
       if (!entry.pipeline) entry.pipeline = create(sources[missing[i]], checked);
-    }
-  };
-  const size_t threads =
-      std::min<size_t>({missing.size(), std::thread::hardware_concurrency(), kMaxCompilerThreads});
-  std::vector<std::future<void>> helpers;  // their destructors wait, should `work` throw here
-  for (size_t i = 1; i < threads; ++i) helpers.push_back(std::async(std::launch::async, work));
-  work();
-  for (std::future<void>& helper : helpers) helper.get();
+    };
+  });
 
   std::vector<PipelinePtr> pipelines;
   pipelines.reserve(entries.size());

@@ -341,6 +341,7 @@ void ShapeEnv::record(const Dim& dim, Guard::Relation relation) {
   if (dim.is_constant()) return;
   if (relation == Guard::Relation::NonNegative && dim.surely_non_negative()) return;
   if (relation == Guard::Relation::NonZero && (dim - 1).surely_non_negative()) return;
+  const std::lock_guard lock(recording_);
   if (recorded_.insert(dim.hash().add(static_cast<uint64_t>(relation))).second) {
     guards_.push_back({dim, relation});
   }

@@ -4,6 +4,7 @@
 #include <concepts>
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <span>
 #include <string>
@@ -104,6 +105,7 @@ class ShapeEnv {
   std::vector<Range> ranges_;
   std::vector<Guard> guards_;
   HashSet recorded_;
+  std::mutex recording_;  // shaders are generated in parallel
 };
 
 }  // namespace fuselage

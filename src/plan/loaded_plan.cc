@@ -1,6 +1,7 @@
 #include "plan/loaded_plan.h"
 
 #include <algorithm>
+#include <future>
 
 namespace fuselage {
 namespace {
@@ -32,11 +33,17 @@ class ConstantLoader {
     }
   }
 
-  void add_sources(std::vector<gpu::PipelineSource>& sources) const {
-    for (const size_t i : setups_) sources.push_back(constants_[i].setup->source);
+  bool has_work() const {
+    for (size_t i = 0; i < constants_.size(); ++i) {
+      if (constants_[i].resident && !buffers_[i]) return true;
+    }
+    return false;
   }
 
-  void load(std::span<const gpu::PipelinePtr> pipelines) {
+  void load(bool checked) {
+    std::vector<gpu::PipelineSource> sources;
+    for (const size_t i : setups_) sources.push_back(constants_[i].setup->source);
+    const std::vector<gpu::PipelinePtr> pipelines = device_.compile(sources, checked);
     for (size_t at = 0; at < setups_.size(); ++at) compute(setups_[at], *pipelines[at]);
     for (size_t i = 0; i < constants_.size(); ++i) {
       if (constants_[i].resident) cache_[constants_[i].key] = buffer(i);
@@ -121,10 +128,11 @@ std::shared_ptr<const LoadedPlan> load_plan(Plan plan, gpu::Device& device, cons
   ConstantLoader constants(*loaded, device, target, cache);
   std::vector<gpu::PipelineSource> sources;
   for (Step& step : loaded->plan.steps) sources.push_back(std::move(step.source));
-  constants.add_sources(sources);
-  loaded->pipelines = device.compile(sources, checked);
-  constants.load(std::span(loaded->pipelines).subspan(loaded->plan.steps.size()));
-  loaded->pipelines.resize(loaded->plan.steps.size());
+  // The pipelines compile while the weights go up.
+  auto pipelines = std::async(constants.has_work() ? std::launch::async : std::launch::deferred,
+                              [&] { return device.compile(sources, checked); });
+  constants.load(checked);
+  loaded->pipelines = pipelines.get();
   return loaded;
 }
 

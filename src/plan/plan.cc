@@ -7,6 +7,7 @@
 #include <numeric>
 #include <set>
 
+#include "base/parallel.h"
 #include "passes/passes.h"
 
 namespace fuselage {
@@ -59,12 +60,8 @@ class Planner {
                        text_of(*value.node()) + "\n";
       }
     }
-    std::vector<Shader> shaders;
+    std::vector<Shader> shaders = generate_shaders(schedule);
     for (const Group& group : schedule.groups) {
-      naming(group.root->origin, [&] {
-        require_fits(*group.output, graph_.target(), true);
-        shaders.push_back(generate_shader(group, schedule.memory, graph_.target()));
-      });
       if (group.root->base != nullptr) updater_[group.root->base] = group.root;
     }
     for (size_t at = 0; at < shaders.size(); ++at) {
@@ -83,6 +80,23 @@ class Planner {
     } catch (const Error& error) {
       fail(error.kind(), "{}: {}", tracer_.node_of(origin).label(), error.what());
     }
+  }
+
+  std::vector<Shader> generate_shaders(const Schedule& schedule) const {
+    constexpr size_t kShadersPerThread = 8;
+    constexpr size_t kMaxThreads = 8;
+    const std::vector<Group>& groups = schedule.groups;
+    for (const Group& group : groups)
+      naming(group.root->origin, [&] { require_fits(*group.output, graph_.target(), true); });
+    std::vector<Shader> shaders(groups.size());
+    in_parallel(groups.size(), std::min(groups.size() / kShadersPerThread, kMaxThreads), [&] {
+      // A map remembers what it has resolved, so each thread needs its own.
+      return [&, memory = schedule.memory](size_t at) {
+        naming(groups[at].root->origin,
+               [&] { shaders[at] = generate_shader(groups[at], memory, graph_.target()); });
+      };
+    });
+    return shaders;
   }
 
   void collect_outputs() {

@@ -135,6 +135,8 @@ class Program::Impl {
     return pending;
   }
 
+  bool fully_planned() const { return fully_planned_; }
+
  private:
   const onnx::Model& model() const { return cache_.tracer().model(); }
 
@@ -158,7 +160,8 @@ class Program::Impl {
     }
     try {
       std::vector<int64_t> symbols;
-      cache_.plan_for(0, declared, symbols);
+      const Plan& plan = cache_.plan_for(0, declared, symbols)->plan;
+      fully_planned_ = plan.end == cache_.tracer().step_count() && plan.env->guards().empty();
     } catch (const LiveTensors::NeedsInputs&) {
       // A shape depends on what an input holds, so the first run plans.
       return;
@@ -237,6 +240,7 @@ class Program::Impl {
   std::shared_ptr<ProgramCounters> counters_;
   PlanCache cache_;
   std::unordered_map<int, size_t> output_index_;
+  bool fully_planned_ = false;
   std::atomic<int64_t> runs_ = 0;
   const int64_t entropy_ = std::random_device()();
   std::mutex mutex_;
@@ -249,6 +253,8 @@ Program::Program(onnx::Model model, std::shared_ptr<gpu::Device> device, Program
                                    std::move(counters))) {}
 
 Program::~Program() = default;
+
+bool Program::fully_planned() const { return impl_->fully_planned(); }
 
 std::unique_ptr<PendingRun> Program::run(std::span<const Tensor> inputs,
                                          const OutputAllocator& allocate) {

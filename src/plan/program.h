@@ -61,6 +61,9 @@ class Program {
   Program(const Program&) = delete;
   Program& operator=(const Program&) = delete;
 
+  // Whether one plan, already made, serves every run whose inputs have their declared shapes.
+  bool fully_planned() const;
+
   // Gives the storage of output `index`, which may be an input's. Called once for each output.
   using OutputAllocator = std::function<Storage*(size_t index, std::span<const int64_t> shape)>;
 

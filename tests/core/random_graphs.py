@@ -240,7 +240,8 @@ class GraphBuilder:
                 self.emit(op, [x, "", scales], dtype, result, bound)
                 return
             window = {"kernel_shape": [3] * spatial, "pads": [1] * 2 * spatial}
-            strides = [self.pick([1, 2])] * spatial
+            # On an empty axis the CPU provider rounds a strided size the wrong way.
+            strides = [self.pick([1, 2]) if isinstance(size, int) else 1 for size in shape[2:]]
             bound = bound if op == "MaxPool" else math.inf
             self.emit(op, [x], dtype, result, bound, strides=strides, **window)
 

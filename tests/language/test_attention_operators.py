@@ -120,6 +120,13 @@ def test_scores_as_an_output(mode):
     check(attention, inputs, outputs="y,qk", opset=23)
 
 
+@pytest.mark.parametrize("queries", [1, 5])
+def test_causal_queries_are_the_last_of_the_unpadded_keys(queries):
+    inputs = {"q": random(3, 2, queries, 8), "k": random(3, 2, 9, 8, seed=1)}
+    inputs |= {"v": random(3, 2, 9, 8, seed=2), "lengths": np.array([9, 6, 3])}
+    check(node("Attention", "q,k,v,,,,lengths", is_causal=1), inputs, opset=24)
+
+
 def test_spelled_out_decoding_uses_one_kernel_as_the_cache_grows():
     nodes = [
         node("Concat", "past_k,k", "keys", axis=2),

@@ -84,16 +84,22 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
 #end
   }
 
-  // Fragments are opaque, so they reach the epilogue through workgroup memory.
+  // Fragments are opaque, so they reach the epilogue through workgroup memory. A loop keeps one
+  // copy of the epilogue, which would otherwise be most of the time that compiling takes.
+  for (var turn = 0u; turn < ${ROW_UNITS} * ${RUNS}; turn++) {
 #repeat i ROW_UNITS
 #repeat p RUNS
+    if (turn == ${i} * ${RUNS} + ${p}) {
 #repeat q RUN
-  coopStoreT(sum${i}_${p}_${q}, &drain[subgroup * DRAIN_SIZE + ${q} * ${UNIT} / 4], DRAIN_STRIDE);
+      coopStoreT(sum${i}_${p}_${q}, &drain[subgroup * DRAIN_SIZE + ${q} * ${UNIT} / 4], DRAIN_STRIDE);
 #end
-  finish(part, slice * ${SUBGROUP} + lane, batch, row_tile * ${ROWS} + row + ${i} * ${UNIT},
-         column_tile * ${COLUMNS} + column + ${p} * ${RUN} * ${UNIT});
+    }
 #end
 #end
+    finish(part, slice * ${SUBGROUP} + lane, batch,
+           row_tile * ${ROWS} + row + turn / ${RUNS} * ${UNIT},
+           column_tile * ${COLUMNS} + column + turn % ${RUNS} * ${RUN} * ${UNIT});
+  }
 }
 
 fn drained(at: u32) -> vec4<f32> {

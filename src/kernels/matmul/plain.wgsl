@@ -102,15 +102,22 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
 #end
   }
 
+  // A loop keeps one copy of the epilogue, which compiles sooner.
+  for (var turn = 0u; turn < ${ROW_UNITS} * ${COLUMN_UNITS}; turn++) {
+    var block = Block();
 #repeat i ROW_UNITS
 #repeat j COLUMN_UNITS
-  {
-    let row = row_tile * ${ROWS} + (y + ${i} * DOWN) * 4;
-    let quad = column_tile * (${COLUMNS} / 4) + x + ${j} * ACROSS;
+    if (turn == ${i} * ${COLUMN_UNITS} + ${j}) {
+      block = Block(sum${i}_${j}_0, sum${i}_${j}_1, sum${i}_${j}_2, sum${i}_${j}_3);
+    }
+#end
+#end
+    let row = row_tile * ${ROWS} + (y + turn / ${COLUMN_UNITS} * DOWN) * 4;
+    let quad = column_tile * (${COLUMNS} / 4) + x + turn % ${COLUMN_UNITS} * ACROSS;
 #if SLICED
     workgroupBarrier();
 #repeat r 4
-    tiles[${r} * ${THREADS} + thread] = sum${i}_${j}_${r};
+    tiles[${r} * ${THREADS} + thread] = block[${r}];
 #end
     workgroupBarrier();
     for (var r = slice; r < 4; r += ${SLICES}) {
@@ -122,10 +129,8 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
     }
 #else
 #repeat r 4
-    store(batch, row + ${r}, quad, sum${i}_${j}_${r});
+    store(batch, row + ${r}, quad, block[${r}]);
 #end
 #end
   }
-#end
-#end
 }

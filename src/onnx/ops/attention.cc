@@ -40,15 +40,15 @@ void attention(Lowering& c) {
   a.add_softcap(c.node.real("softcap", 0.0F));
   if (c.has_input(3)) a.steps.push_back(padded_mask(c.input(3), a.score_shape()));
   const bool is_causal = c.node.flag("is_causal");
-  const Dim past = c.has_input(4) ? c.input(4).dim(2) : 0;
   if (c.has_input(6)) {
     require_shape(c.input(6), {a.query.dim(0)}, "nonpad_kv_seqlen");
     a.visible = [&](const Expr& batch, const Expr& query) {
       const Expr length = cast(Type::Index, c.input(6).at({batch}));
-      return KeyRange{0, is_causal ? min(length, query + past + 1) : length};
+      // The queries are the last of the tokens in use.
+      return KeyRange{0, is_causal ? length - a.query.dim(2) + query + 1 : length};
     };
   } else if (is_causal) {
-    a.visible = causal(past);
+    a.visible = causal(c.has_input(4) ? c.input(4).dim(2) : 0);
   }
   c.set(0, joined ? join_heads(a.result()) : a.result());
   c.set(1, a.key);

@@ -70,9 +70,8 @@ Value rotate_tokens(Lowering& c, Value x, const Lengths& lengths) {
     const Value given = c.input(kPositions);
     return (lengths.first_prompt() ? given.at_flat(0) + token : given.at({batch, token})) + offset;
   };
-  return rotate_by_position(x, 2 * c.input(kCosines).dim(-1),
-                            c.node.flag("rotary_interleaved"), c.input(kCosines),
-                            c.input(kSines), position);
+  return rotate_by_position(x, 2 * c.input(kCosines).dim(-1), c.node.flag("rotary_interleaved"),
+                            c.input(kCosines), c.input(kSines), position);
 }
 
 // A past with room for the new tokens keeps its size, and so can share the present's buffer.

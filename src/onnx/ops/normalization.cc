@@ -119,9 +119,9 @@ void batch_normalization(Lowering& c) {
   const Value x = c.input(0);
   require(x.rank() > 0, "the input must not be a scalar");
   // Statistics are per channel, or in the oldest form perhaps per element of a sample.
-  const Shape own = x.rank() == 1                       ? Shape{1}
+  const Shape own = x.rank() == 1                  ? Shape{1}
                     : c.node.flag("spatial", true) ? Shape{x.dim(1)}
-                                                        : part(x.shape(), 1);
+                                                   : part(x.shape(), 1);
   for (size_t index = 1; index <= 4; ++index)
     require_shape(c.input(index), own, fmt::format("input {}", index));
   Moments moments{c.input(3), c.input(4)};

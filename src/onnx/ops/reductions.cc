@@ -86,8 +86,7 @@ Value position_of_extreme(Reducer reducer, Value input, int axis, bool last) {
 Value arg_extreme(Lowering& c, Reducer reducer) {
   const Value x = c.input(0);
   const int axis = normalize_axis(c.node.integer("axis", 0), x.rank());
-  const Value result =
-      position_of_extreme(reducer, x, axis, c.node.flag("select_last_index"));
+  const Value result = position_of_extreme(reducer, x, axis, c.node.flag("select_last_index"));
   if (c.node.flag("keepdims", true)) return result;
   return reshape(result, join(part(x.shape(), 0, axis), part(x.shape(), axis + 1)));
 }

@@ -46,8 +46,8 @@ Value microsoft_heads(Lowering& c) {
 }
 
 Value microsoft_rotate(Lowering& c, Value x, Value cosines, Value sines, const Body& position) {
-  const Value result = rotate_by_position(
-      x, rotated_width(c.node, x), c.node.flag("interleaved"), cosines, sines, position);
+  const Value result = rotate_by_position(x, rotated_width(c.node, x), c.node.flag("interleaved"),
+                                          cosines, sines, position);
   return c.input(0).rank() == 4 ? result : join_heads(result);
 }
 

@@ -137,8 +137,11 @@ Value roi_align(Lowering& c) {
   const Shape shape = join({rois.dim(0), x.dim(1)}, bins);
   const int64_t ratio = c.node.integer("sampling_ratio", 0);
   const float scale = c.node.real("spatial_scale", 1);
-  const bool half_pixel = c.node.version >= 16 && c.node.choice("coordinate_transformation_mode", {"half_pixel", "output_half_pixel"}) == "half_pixel";
-  const Reducer reducer = c.node.choice("mode", {"avg", "max"}) == "max" ? Reducer::Max : Reducer::Sum;
+  const bool half_pixel =
+      c.node.version >= 16 && c.node.choice("coordinate_transformation_mode",
+                                            {"half_pixel", "output_half_pixel"}) == "half_pixel";
+  const Reducer reducer =
+      c.node.choice("mode", {"avg", "max"}) == "max" ? Reducer::Max : Reducer::Sum;
 
   const auto edge = [&](const Index& i, int column) {
     return rois.at({i[0], column}) * scale - (half_pixel ? 0.5F : 0.0F);

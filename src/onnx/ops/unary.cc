@@ -25,8 +25,7 @@ Expr softplus(X x) { return relu(x) + log1p(exp(-abs(x))); }
 Expr is_inf(N n, X x) {
   const Expr bits = bitcast(Type::U32, x);
   return (equal(bits, 0x7f800000) & (n.flag("detect_positive", true))) |
-         (equal(bits, Expr::literal(Type::U32, 0xff800000)) &
-          (n.flag("detect_negative", true)));
+         (equal(bits, Expr::literal(Type::U32, 0xff800000)) & (n.flag("detect_negative", true)));
 }
 
 Expr shrink(N n, X element) {
@@ -120,8 +119,9 @@ void add_activations(OperatorTable& t) {
     return select(x < 0, expm1(x / alpha) * alpha, x);
   });
   add(t, "Elu", [](N n, X x) { return elu(x, n.real("alpha", 1)); });
-  add(t, "Gelu",
-      [](N n, X x) { return n.choice("approximate", {"none", "tanh"}) == "tanh" ? gelu_tanh(x) : gelu(x); });
+  add(t, "Gelu", [](N n, X x) {
+    return n.choice("approximate", {"none", "tanh"}) == "tanh" ? gelu_tanh(x) : gelu(x);
+  });
   add(t, "HardSigmoid",
       [](N n, X x) { return unit_clamp(x * n.real("alpha", 0.2F) + n.real("beta", 0.5F)); });
   add(t, "HardSwish", [](N, X x) { return x * unit_clamp(x * (1.0F / 6) + 0.5F); });

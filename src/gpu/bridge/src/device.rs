@@ -56,7 +56,7 @@ pub unsafe extern "C" fn fb_device_open(
             experimental_features: wgpu::ExperimentalFeatures::enabled(),
             // Small blocks, as the unused end of the last one is memory that others cannot have.
             memory_hints: wgpu::MemoryHints::Manual {
-                suballocated_device_memory_block_size: (8 << 20)..(32 << 20),
+                suballocated_device_memory_block_size: (4 << 20)..(16 << 20),
             },
             ..Default::default()
         };
