@@ -24,6 +24,8 @@ constexpr Function kCos{"cos_of", Type::F32, 16, nullptr};
 constexpr Function kTanh{"tanh_of", Type::F32, 16, nullptr};
 constexpr Function kErf{"erf_of", Type::F32, 20, nullptr};
 constexpr Function kPow{"pow_of", Type::F32, 20, [](double x, double y) { return std::pow(x, y); }};
+constexpr Function kQuotient{"rounded_quotient", Type::F32, 14,
+                             [](double a, double b) { return a / b; }};
 constexpr Function kAbs{"abs", Type::F32, 0, [](double x, double) { return std::abs(x); }};
 constexpr Function kFloor{"floor", Type::F32, 1, [](double x, double) { return std::floor(x); }};
 constexpr Function kCeil{"ceil", Type::F32, 1, [](double x, double) { return std::ceil(x); }};
@@ -37,6 +39,7 @@ constexpr Function kHalfBits{"half_bits", Type::U32, 1, nullptr};
 }  // namespace
 
 Expr exp(const Expr& x) { return call(kExp, {x}); }
+Expr rounded_quotient(const Expr& a, const Expr& b) { return call(kQuotient, {a, b}); }
 Expr log(const Expr& x) { return call(kLog, {x}); }
 Expr sqrt(const Expr& x) { return call(kSqrt, {x}); }
 Expr rsqrt(const Expr& x) { return call(kRsqrt, {x}); }

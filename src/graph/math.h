@@ -19,6 +19,8 @@ Expr tanh(const Expr& x);
 Expr erf(const Expr& x);
 Expr sigmoid(const Expr& x);
 Expr pow(const Expr& x, const Expr& y);
+// Correctly rounded. With the GPU's own division 21 / 7 may be under 3, and so round down to 2.
+Expr rounded_quotient(const Expr& a, const Expr& b);
 Expr floor(const Expr& x);
 Expr ceil(const Expr& x);
 Expr round(const Expr& x);  // ties to even

@@ -90,18 +90,20 @@ fn rem_f32(a: f32, b: f32) -> f32 {
   return bitcast<f32>(bitcast<u32>(magnitude) | (bitcast<u32>(a) & 0x80000000));
 }
 
-// Division is only specified to 2.5 ulp. This corrects it by the remainder, which is exact because
-// the factors are split into halves whose products do not round.
+// Division is only specified to 2.5 ulp. This corrects it by the remainder of the significands, in
+// integers, because drivers rearrange floating-point arithmetic.
 fn rounded_quotient(a: f32, b: f32) -> f32 {
-  let q = a / b;
-  let q_high = bitcast<f32>(bitcast<u32>(q) & 0xfffff000);
-  let b_high = bitcast<f32>(bitcast<u32>(b) & 0xfffff000);
-  var rest = fma(-q_high, b_high, a);
-  rest = fma(-q_high, b - b_high, rest);
-  rest = fma(q_high - q, b_high, rest);
-  rest = fma(q_high - q, b - b_high, rest);
-  let corrected = q + rest / b;
-  return select(corrected, q, is_nan(corrected));
+  let bits = bitcast<vec3<u32>>(vec3(a, b, a / b));
+  let exponents = (bits >> vec3(23u)) & vec3(0xffu);
+  let digits = (bits & vec3(0x7fffffu)) | vec3(0x800000u);
+  let shift = (exponents.x + 150 - exponents.y - exponents.z) & 31;
+  let divisor = i32(digits.y);
+  var rest = bitcast<i32>((digits.x << shift) - digits.z * digits.y);
+  var steps = i32(f32(rest) / f32(divisor));
+  rest -= steps * divisor;
+  steps += i32(2 * rest > divisor) - i32(2 * rest < -divisor);
+  let normal = all(exponents - vec3(1u) < vec3(254u));
+  return bitcast<f32>(bits.z + select(0u, bitcast<u32>(steps), normal));
 }
 
 fn low_half(word: u32) -> f16 {

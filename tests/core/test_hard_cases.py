@@ -209,6 +209,18 @@ def test_sines_of_huge_angles(op, reference):
     np.testing.assert_allclose(run(node(op, "x"), {"x": x}), reference(x.astype("f8")), atol=3e-7)
 
 
+def test_division_is_correctly_rounded():
+    whole = np.arange(1, 20001, dtype=F32)
+    scales = np.float32(10) ** np.clip(5 * random(20000), -15, 15)
+    a = np.concatenate([whole * (whole % 97 + 1), random(20000) * scales, [0, 1, np.inf, 1]])
+    b = np.concatenate([whole % 97 + 1, random(20000, seed=1) * scales[::-1], [3, 0, 2, np.inf]])
+    a, b = a.astype(F32), b.astype(F32)
+    with np.errstate(divide="ignore"):
+        np.testing.assert_array_equal(run(node("Div", "a,b"), {"a": a, "b": b}), a / b)
+    floored = [node("Div", "a,b", "q"), node("Floor", "q")]
+    np.testing.assert_array_equal(run(floored, {"a": 41 * whole}, {"b": F32(41)}), whole)
+
+
 def test_an_axis_may_be_reduced_twice():
     check(node("ReduceSum", "x,axes"), {"x": random(3, 4, 5)}, {"axes": np.array([1, -2])})
 

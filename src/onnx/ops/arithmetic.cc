@@ -20,6 +20,16 @@ void add(OperatorTable& table, std::string_view name, Expr (*function)(X, X)) {
   table.add_value(name, [function](Lowering& c) { return fold_inputs(c, function); }).since = 6;
 }
 
+// A constant such as the root of 2 only scales, and a power of two divides exactly anyway.
+Expr quotient(X a, X b) {
+  if (a.type() != Type::F32) return a / b;
+  int exponent = 0;
+  const std::optional<double> known = b.as_real();
+  const bool scales = known && (*known != std::floor(*known) || *known == 0 ||
+                                std::abs(std::frexp(*known, &exponent)) == 0.5);
+  return scales ? a / b : rounded_quotient(a, b);
+}
+
 Expr integer_power(X base, X exponent) {
   // From 64 on, only bases of -1, 0 and 1 do not overflow, and for those only the parity matters.
   const Expr extreme = (exponent < 0) | (exponent > 63);
@@ -81,7 +91,7 @@ void add_arithmetic(OperatorTable& t) {
   add(t, "BitwiseAnd", [](X a, X b) { return a & b; });
   add(t, "BitwiseOr", [](X a, X b) { return a | b; });
   add(t, "BitwiseXor", [](X a, X b) { return a ^ b; });
-  add(t, "Div", [](X a, X b) { return a / b; });
+  add(t, "Div", quotient);
   add(t, "Equal", equal);
   add(t, "Greater", [](X a, X b) { return a > b; });
   add(t, "GreaterOrEqual", [](X a, X b) { return a >= b; });

@@ -8,13 +8,8 @@
 namespace fuselage::onnx {
 namespace {
 
-// Rounding to integers turns a last-bit error of the GPU's own division into a whole step.
-constexpr Function kDivide{"rounded_quotient", Type::F32, 14,
-                           [](double a, double b) { return a / b; }};
 constexpr int64_t kExactInFloat = int64_t{1} << 24;
 constexpr int64_t kDepthAlignment = 64;
-
-Expr divide(const Expr& a, const Expr& b) { return call(kDivide, {a, b}); }
 
 // A scale or zero point at any coordinates of the tensor that it belongs to.
 using Parameter = Body;
@@ -66,7 +61,7 @@ Value quantize_linear(Lowering& c) {
   const Parameter zero_point = linear_parameter(c, 2);
   const auto precision = static_cast<DType>(c.node.integer("precision", 0));
   return c.graph.map(c.output_type(), x.shape(), [&](const Index& i) {
-    const Expr ratio = divide(cast(Type::F32, x.at(i)), cast(Type::F32, scale(i)));
+    const Expr ratio = rounded_quotient(cast(Type::F32, x.at(i)), cast(Type::F32, scale(i)));
     return saturate(c.output_type(), is_float(precision) ? convert(precision, ratio) : ratio,
                     zero_point(i));
   });
@@ -98,14 +93,14 @@ void dynamic_quantize_linear(Lowering& c) {
       [&](const Index& i) {
         const Expr below = max(extent.at({0}), 0.0F);
         const Expr range = max(extent.at({1}), 0.0F) + below;
-        const Expr scale = select(range > 0, divide(range, 255.0F), 1.0F);
-        return select(i[0] < 1, scale, saturate(DType::U8, divide(below, scale), 0));
+        const Expr scale = select(range > 0, rounded_quotient(range, 255.0F), 1.0F);
+        return select(i[0] < 1, scale, saturate(DType::U8, rounded_quotient(below, scale), 0));
       },
       Placement::Stored);
   const Expr scale = parameters.at({0});
   const Expr zero_point = parameters.at({1});
   c.set(0, elementwise(DType::U8, {x}, [&](const auto& v) {
-          return saturate(DType::U8, divide(v[0], scale), zero_point);
+          return saturate(DType::U8, rounded_quotient(v[0], scale), zero_point);
         }));
   c.set(1, fill(c.graph, DType::F32, {}, scale));
   c.set(2, fill(c.graph, DType::U8, {}, zero_point));
@@ -191,7 +186,7 @@ Value integer_conv(const Lowering& c, const Ports& ports) {
 }
 
 Expr requantize(const Lowering& c, const Expr& sum, const Expr& scale) {
-  return saturate(c.output_type(), cast(Type::F32, sum) * divide(scale, c.scalar(6)), c.scalar(7));
+  return saturate(c.output_type(), cast(Type::F32, sum) * rounded_quotient(scale, c.scalar(6)), c.scalar(7));
 }
 
 Value qlinear_matmul(Lowering& c) {
