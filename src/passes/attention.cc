@@ -42,7 +42,7 @@ void recognize_product(Value second) {
       [&](const Expr& g, const Expr& n, const Expr& k) { return first->operands[1].at({g, k, n}); },
       [&](const Expr& g, const Expr& k, const Expr& n) { return values.at({g, k, n}); },
       [&](const Expr& product, const Index& i) { return substitute(*score, i, {product}); },
-      zeroing};
+      zeroing ? Zeroing::AnyNaN : Zeroing::Never};
   Graph& graph = second.graph();
   // An f32 first product is there to avoid f16's range, so it must not be rounded.
   if (first->dtype != second.dtype() ||

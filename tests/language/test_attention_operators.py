@@ -127,6 +127,20 @@ def test_causal_queries_are_the_last_of_the_unpadded_keys(queries):
     check(node("Attention", "q,k,v,,,,lengths", is_causal=1), inputs, opset=24)
 
 
+@pytest.mark.parametrize(("queries", "outputs"), [(1, "y"), (5, "y"), (5, "y,,,weights")])
+def test_a_hidden_row_is_zero_but_a_nan_shows(queries, outputs):
+    inputs = {"q": random(3, 1, queries, 8), "k": random(3, 1, 9, 8), "v": random(3, 1, 9, 8)}
+    inputs["mask"] = np.ones((3, 1, queries, 9), bool)
+    inputs["mask"][1] = False
+    inputs["q"][2] = np.nan
+    attention = node("Attention", "q,k,v,mask", outputs, qk_matmul_output_mode=3)
+    model = make_model(attention, inputs, outputs=outputs.replace(",,,", ","), opset=23)
+    for result in Session(model).run(inputs):
+        assert np.isfinite(result[0]).all()
+        assert (result[1] == 0).all()
+        assert np.isnan(result[2]).all()
+
+
 def test_spelled_out_decoding_uses_one_kernel_as_the_cache_grows():
     nodes = [
         node("Concat", "past_k,k", "keys", axis=2),

@@ -6,6 +6,7 @@
 #include "graph/math.h"
 #include "graph/views.h"
 #include "kernels/attention/decode.h"
+#include "kernels/reduce/reduce.h"
 #include "kernels/rows/rows.h"
 #include "kernels/writer.h"
 
@@ -71,12 +72,11 @@ std::optional<Blocks> choose_blocks(DType dtype, const Attention& a, const Targe
 
 class FusedAttention : public Primitive {
  public:
-  FusedAttention(const Blocks& blocks, bool zero_if_all_masked)
-      : blocks_(blocks), zero_if_all_masked_(zero_if_all_masked) {}
+  FusedAttention(const Blocks& blocks, Zeroing zeroing) : blocks_(blocks), zeroing_(zeroing) {}
 
   std::string describe() const override {
-    return fmt::format("attention {} {}x{}{}", blocks_.matrix_units ? "matrix" : "plain",
-                       blocks_.queries, blocks_.keys, zero_if_all_masked_ ? " zeroing" : "");
+    return fmt::format("attention {} {}x{}, zeroing {}", blocks_.matrix_units ? "matrix" : "plain",
+                       blocks_.queries, blocks_.keys, static_cast<int>(zeroing_));
   }
 
   void generate(KernelWriter& kernel) const override {
@@ -121,7 +121,7 @@ class FusedAttention : public Primitive {
     kernel.set("DEPTH", blocks_.depth);
     kernel.set("VALUE_DEPTH", blocks_.value_depth);
     kernel.set("QUERY_BLOCKS", query_blocks);
-    kernel.set("ZEROING", static_cast<int>(zero_if_all_masked_));
+    kernel.set("ZEROING", static_cast<int>(zeroing_));
     if (blocks_.matrix_units) {
       const int unit = kernel.target().matrix_tile;
       const int parts = kernel.target().subgroup_size / unit;
@@ -168,7 +168,7 @@ class FusedAttention : public Primitive {
   }
 
   Blocks blocks_;
-  bool zero_if_all_masked_;
+  Zeroing zeroing_;
 };
 
 KeyRange visible_keys(const Attention& a, const Expr& batch, const Expr& query) {
@@ -236,9 +236,14 @@ Value attention_weights(Graph& graph, DType dtype, const Attention& a) {
     scores = concat({scores, graph.map(DType::F32, {a.batch, a.queries, 1}, sink)}, 2);
   }
   const Value weights = softmax(scores);
+  const Value peaks = reduce_axes(Reducer::Max, scores, {2});
   return graph.map(DType::F32, {a.batch, a.queries, a.keys}, [&](const Index& i) {
     const Expr w = weights.at(i);
-    return a.zero_if_all_masked ? select(is_nan(w), 0.0F, w) : w;
+    if (a.zeroing == Zeroing::AllMasked)
+      return select(
+          equal(bitcast(Type::U32, peaks.at({i[0], i[1], 0})), bitcast(Type::U32, -kInfinity)),
+          0.0F, w);
+    return a.zeroing == Zeroing::AnyNaN ? select(is_nan(w), 0.0F, w) : w;
   });
 }
 
@@ -249,7 +254,7 @@ bool has_fused_kernel(DType dtype, const Attention& attention, const Target& tar
 Value attend(Graph& graph, DType dtype, const Attention& a) {
   if (is_decoding(a)) return attend_one_query(graph, dtype, a);
   if (const std::optional<Blocks> blocks = choose_blocks(dtype, a, graph.target())) {
-    return graph.kernel(std::make_shared<FusedAttention>(*blocks, a.zero_if_all_masked), dtype,
+    return graph.kernel(std::make_shared<FusedAttention>(*blocks, a.zeroing), dtype,
                         {a.batch, a.queries, a.value_depth},
                         operands_of(a, 1 + a.queries.hint() / blocks->queries));
   }

@@ -10,6 +10,9 @@ struct KeyRange {
   Expr end;
 };
 
+// Which queries get zeros where softmax gives NaN: one that sees no key, or any.
+enum class Zeroing : uint8_t { Never, AllMasked, AnyNaN };
+
 // softmax(score(query x key)) x value, with batch and heads as one axis.
 struct Attention {
   Dim batch;
@@ -22,7 +25,7 @@ struct Attention {
   MatrixElement value;  // [batch, keys, value_depth]
   // Scales, masks or biases the product at [batch, query, key].
   std::function<Expr(const Expr& product, const Index& at)> score;
-  bool zero_if_all_masked = false;  // rather than NaN
+  Zeroing zeroing = Zeroing::Never;
   // Optional: the keys that a query sees; neither limit may fall as the query rises. Keys that no
   // query sees cost no time and may hold anything.
   std::function<KeyRange(const Expr& batch, const Expr& query)> visible;

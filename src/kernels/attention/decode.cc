@@ -29,15 +29,12 @@ int64_t bytes_for_head(const Attention& a, int threads) {
 // With splits it gives [batch, splits, 8 * octets + 4]: weighted sums, then peak and total weight.
 class DecodeAttention : public Primitive {
  public:
-  DecodeAttention(int threads, int heads, int splits, bool zero_if_all_masked)
-      : threads_(threads),
-        heads_(heads),
-        splits_(splits),
-        zero_if_all_masked_(zero_if_all_masked) {}
+  DecodeAttention(int threads, int heads, int splits, Zeroing zeroing)
+      : threads_(threads), heads_(heads), splits_(splits), zeroing_(zeroing) {}
 
   std::string describe() const override {
-    return fmt::format("attention decode, {} threads, {} heads, {} splits{}", threads_, heads_,
-                       splits_, zero_if_all_masked_ ? " zeroing" : "");
+    return fmt::format("attention decode, {} threads, {} heads, {} splits, zeroing {}", threads_,
+                       heads_, splits_, static_cast<int>(zeroing_));
   }
   bool takes_epilogue() const override { return splits_ == 1; }
 
@@ -84,7 +81,7 @@ class DecodeAttention : public Primitive {
     kernel.set("VALUE_OCTETS", outputs);
     kernel.set("ROUND_KEYS", std::min(outputs, 8));
     kernel.set("ROUNDS", std::max(outputs / 8, 1));
-    kernel.set("ZEROING", static_cast<int>(zero_if_all_masked_));
+    kernel.set("ZEROING", static_cast<int>(zeroing_));
     kernel.launch("attention/decode.wgsl", batch / heads_ * splits_);
   }
 
@@ -92,7 +89,7 @@ class DecodeAttention : public Primitive {
   int threads_;
   int heads_;
   int splits_;
-  bool zero_if_all_masked_;
+  Zeroing zeroing_;
 };
 
 // How many neighbours in the batch visibly have the same keys and values, and fit a workgroup.
@@ -130,8 +127,9 @@ Value merge_splits(DType dtype, Value partial, const Attention& a) {
       sum = sum + at(split, i[2]) * fade;
       total = total + at(split, statistics + 1) * fade;
     }
-    return a.zero_if_all_masked ? select(equal(total, 0.0F) | is_nan(total), 0.0F, sum / total)
-                                : sum / total;
+    if (a.zeroing == Zeroing::Never) return sum / total;
+    const Expr hidden = a.zeroing == Zeroing::AnyNaN ? is_nan(total) : Expr(false);
+    return select(equal(total, 0.0F) | hidden, 0.0F, sum / total);
   };
   return partial.graph().map(dtype, {a.batch, 1, a.value_depth}, merged, Placement::Stored);
 }
@@ -148,13 +146,13 @@ Value attend_one_query(Graph& graph, DType dtype, const Attention& a) {
   const int threads = large ? 2 * kDecodeThreads : kDecodeThreads;
   if (busy || a.keys <= kMaxUnsplitBlocks * threads) {
     const int heads = busy ? sharing : 1;
-    return graph.kernel(std::make_shared<DecodeAttention>(threads, heads, 1, a.zero_if_all_masked),
-                        dtype, {a.batch, 1, a.value_depth}, operands_of(a, 1));
+    return graph.kernel(std::make_shared<DecodeAttention>(threads, heads, 1, a.zeroing), dtype,
+                        {a.batch, 1, a.value_depth}, operands_of(a, 1));
   }
   const int splits = a.keys <= 32 * kDecodeThreads ? 8 : 32;
   const int heads = a.batch / sharing * splits >= 2 * target.compute_units ? sharing : 1;
   const Value partial = graph.kernel(
-      std::make_shared<DecodeAttention>(kDecodeThreads, heads, splits, false), DType::F32,
+      std::make_shared<DecodeAttention>(kDecodeThreads, heads, splits, Zeroing::Never), DType::F32,
       {a.batch, splits, 8 * value_octets(a.value_depth) + 4}, operands_of(a, 1));
   return merge_splits(dtype, partial, a);
 }

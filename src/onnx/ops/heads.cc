@@ -29,9 +29,16 @@ Attention flat_form(const HeadAttention& h, size_t step_count) {
       result = h.steps[step](result, {i[0] / heads, i[0] % heads, i[1], i[2]});
     return result;
   };
-  Attention a{
-      h.query.dim(0) * heads, h.query.dim(2), h.key.dim(2),     depth, h.value.dim(3).pin(),
-      element(h.query),       element(h.key), element(h.value), score, h.zero_if_all_masked};
+  Attention a{h.query.dim(0) * heads,
+              h.query.dim(2),
+              h.key.dim(2),
+              depth,
+              h.value.dim(3).pin(),
+              element(h.query),
+              element(h.key),
+              element(h.value),
+              score,
+              h.zero_if_all_masked ? Zeroing::AllMasked : Zeroing::Never};
   if (h.visible)
     a.visible = [&h, heads](const Expr& g, const Expr& query) {
       return h.visible(g / heads, query);

@@ -186,7 +186,8 @@ Value integer_conv(const Lowering& c, const Ports& ports) {
 }
 
 Expr requantize(const Lowering& c, const Expr& sum, const Expr& scale) {
-  return saturate(c.output_type(), cast(Type::F32, sum) * rounded_quotient(scale, c.scalar(6)), c.scalar(7));
+  return saturate(c.output_type(), cast(Type::F32, sum) * rounded_quotient(scale, c.scalar(6)),
+                  c.scalar(7));
 }
 
 Value qlinear_matmul(Lowering& c) {

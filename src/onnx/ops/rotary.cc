@@ -76,7 +76,7 @@ Value multimodal_rotary_embedding(Lowering& c) {
   return microsoft_rotate(c, x, scaled(2), scaled(3), [&](const Index& i) {
     const Expr& pair = i[3];
     Expr stream = select(pair < sizes[0], 0, select(pair < sizes[0] + sizes[1], 1, 2));
-    if (c.node.integer("mrope_layout", 0) == 1)
+    if (c.node.flag("mrope_layout"))
       stream = select(pair / 3 < select(equal(pair % 3, 1), sizes[1], sizes[2]), pair % 3, 0);
     return c.input(1).at({stream, i[0], i[2]});
   });
