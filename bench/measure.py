@@ -11,7 +11,7 @@ from bench.tensors import Tensors, load_tensors, relative_l2
 from bench.workload import EXPECTED_FILE, INPUTS_FILE
 
 MINIMUM_RUNS = 3
-WARM_UP_SHARE = 0.6  # Of the measuring time; lets the GPU raise its clocks.
+WARM_UP_SHARE = 1.5  # Of the measuring time. After compiling, a GPU is slow to raise its clocks.
 
 
 @dataclass(frozen=True)
