@@ -19,7 +19,8 @@ class ConstantLoader {
         device_(device),
         target_(target),
         cache_(cache),
-        readers_(constants_.size()) {
+        readers_(constants_.size()),
+        reserved_(constants_.size()) {
     buffers_.resize(constants_.size());
     // A constant is listed after those that it is computed from.
     for (size_t i = constants_.size(); i-- > 0;) {
@@ -41,6 +42,7 @@ class ConstantLoader {
   }
 
   void load(bool checked) {
+    reserve_residents();
     std::vector<gpu::PipelineSource> sources;
     for (const size_t i : setups_) sources.push_back(constants_[i].setup->source);
     const std::vector<gpu::PipelinePtr> pipelines = device_.compile(sources, checked);
@@ -52,10 +54,21 @@ class ConstantLoader {
   }
 
  private:
+  // Buffers share blocks of GPU memory. Largest first, the small ones fill the gaps.
+  void reserve_residents() {
+    std::vector<size_t> order;
+    for (size_t i = 0; i < constants_.size(); ++i) {
+      if (constants_[i].resident && !buffers_[i]) order.push_back(i);
+    }
+    std::ranges::stable_sort(order, std::greater(), [&](size_t i) { return constants_[i].bytes; });
+    for (const size_t i : order) reserved_[i] = device_.allocate_exact(constants_[i].bytes);
+  }
+
   const gpu::BufferPtr& buffer(size_t index) {
     if (buffers_[index]) return buffers_[index];
     const PlanConstant& constant = constants_[index];
-    buffers_[index] = device_.allocate_exact(constant.bytes);
+    buffers_[index] =
+        reserved_[index] ? std::move(reserved_[index]) : device_.allocate_exact(constant.bytes);
     for (int64_t offset = 0; constant.reader && offset < constant.bytes; offset += kUploadChunk) {
       chunk_.resize(std::max<size_t>(chunk_.size(), std::min(kUploadChunk, constant.bytes)));
       const auto bytes = std::span(chunk_).first(std::min(kUploadChunk, constant.bytes - offset));
@@ -100,6 +113,7 @@ class ConstantLoader {
   const Target& target_;
   ConstantCache& cache_;
   std::vector<int> readers_;
+  std::vector<gpu::BufferPtr> reserved_;  // allocated, but not yet filled
   std::vector<size_t> setups_;
   std::vector<std::byte> chunk_;
   int64_t unwaited_ = 0;
