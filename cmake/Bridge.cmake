@@ -1,17 +1,11 @@
 # Builds src/gpu/bridge with cargo, as the target fuselage::bridge.
 set(bridge_source "${PROJECT_SOURCE_DIR}/src/gpu/bridge")
-set(FUSELAGE_RUST_TARGET "" CACHE STRING "Rust's name for the target, when cross-compiling")
-if(FUSELAGE_RUST_TARGET)
-  set(bridge_target --target ${FUSELAGE_RUST_TARGET})
-endif()
 set(bridge_library
-  "${FUSELAGE_CARGO_DIR}/${FUSELAGE_RUST_TARGET}/release/${CMAKE_STATIC_LIBRARY_PREFIX}fuselage_bridge${CMAKE_STATIC_LIBRARY_SUFFIX}")
-cmake_path(NORMAL_PATH bridge_library)
+  "${FUSELAGE_CARGO_DIR}/release/${CMAKE_STATIC_LIBRARY_PREFIX}fuselage_bridge${CMAKE_STATIC_LIBRARY_SUFFIX}")
 file(GLOB bridge_files CONFIGURE_DEPENDS "${bridge_source}/src/*.rs" "${bridge_source}/Cargo.*")
 add_custom_command(
   OUTPUT "${bridge_library}"
   COMMAND "${FUSELAGE_CARGO}" build --release --locked --target-dir "${FUSELAGE_CARGO_DIR}"
-          ${bridge_target}
   COMMAND "${CMAKE_COMMAND}" -E touch "${bridge_library}"
   WORKING_DIRECTORY "${bridge_source}"
   DEPENDS ${bridge_files}
