@@ -15,12 +15,13 @@ def draw(device: str, rows: list[tuple[str, float, float | None]]) -> str:
     def x(ratio: float) -> str:
         return f"{LEFT + WIDTH * min(ratio, LONGEST) / LONGEST:.0f}"
 
+    title = f"Speed-up over the peer's best, {device}"
     height = TOP + ROW * len(rows) + 10
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{LEFT + WIDTH + 60}" height="{height}" '
         'font-family="sans-serif" font-size="12">',
         '<rect width="100%" height="100%" fill="white"/>',
-        f'<text x="10" y="20" font-size="14">Speed-up over the peer\'s best, {escape(device)}</text>',
+        f'<text x="10" y="20" font-size="14">{escape(title)}</text>',
         f'<text x="10" y="38" fill="#555">Ticks mark targets. Bars stop at {LONGEST}x.</text>',
     ]
     for index, (name, speedup, target) in enumerate(rows):

@@ -49,7 +49,7 @@ std::string Node::choice(std::string_view attribute,
                          std::initializer_list<std::string_view> allowed) const {
   std::string value = text(attribute, std::string(*allowed.begin()));
   require(std::ranges::count(allowed, value) > 0, "{} is \"{}\"; it must be one of {}", attribute,
-          value, fmt::join(allowed, ", "));
+          value, fmt::join(allowed.begin(), allowed.end(), ", "));
   return value;
 }
 
