@@ -41,7 +41,7 @@ target_link_libraries(fuselage PUBLIC fuselage::fmt_headers fuselage::ort_header
 target_compile_definitions(fuselage PRIVATE
   FUSELAGE_VERSION="${FUSELAGE_VERSION}" FUSELAGE_MIN_ORT_VERSION="${FUSELAGE_MIN_ORT_VERSION}")
 if(MSVC)
-  target_compile_options(fuselage PUBLIC /utf-8 /EHsc /W3)
+  target_compile_options(fuselage PUBLIC /utf-8 /EHsc /W3 /bigobj /DNOMINMAX)
 else()
   target_compile_options(fuselage PUBLIC -Wall -Wextra -Wno-sign-compare
     -Wno-missing-field-initializers)
