@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "base/stay_loaded.h"
 #include "ep/ep_devices.h"
 #include "ep/memory.h"
 #include "ep/provider.h"
@@ -145,6 +146,7 @@ FUSELAGE_EXPORT OrtStatus* CreateEpFactories(const char*, const OrtApiBase* base
     fuselage::require(supported, "the WebGPU provider needs ONNX Runtime {} or later; this is {}",
                       FUSELAGE_MIN_ORT_VERSION, version);
     fuselage::require(capacity > 0, "there is no room for the WebGPU provider's factory");
+    fuselage::stay_loaded();
     factories[0] = new Factory(Logger(logger));
     *count = 1;
   });
