@@ -49,7 +49,11 @@ def test(arguments: list[str]) -> None:
 def sanitize(arguments: list[str]) -> None:
     """run the C++ tests under ASan and UBSan; takes other sanitizers' names"""
     folder = native.build_sanitized(",".join(arguments) or "address,undefined")
-    env = vulkan_environment() | {"LSAN_OPTIONS": f"suppressions={ROOT}/tools/driver_leaks.supp"}
+    env = vulkan_environment() | {
+        "LSAN_OPTIONS": f"suppressions={ROOT}/tools/driver_leaks.supp",
+        # wgpu and the driver are not instrumented: their mallocs and copies show, their locks not.
+        "TSAN_OPTIONS": "ignore_interceptors_accesses=1",
+    }
     run("ctest", "--test-dir", folder, "--output-on-failure", env=env)
 
 
