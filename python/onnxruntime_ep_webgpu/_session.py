@@ -143,7 +143,9 @@ def _open_on_other(
     elif name in ort.get_available_providers():
         opened = Session(source, settings, providers=[(name, options)], enable_fallback=0)
     else:
-        raise NoProviderError("it is neither in this build of ONNX Runtime nor registered")
+        raise NoProviderError(
+            "it is neither in this build of ONNX Runtime nor registered with a device"
+        )
     # ONNX Runtime only logs that a provider's libraries are missing, and carries on without it.
     if name not in opened.get_providers():
         raise NoProviderError("it did not load; ONNX Runtime's log has the cause")

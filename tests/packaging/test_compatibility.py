@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 from packaging_support import MIN_ORT, ROOT, downloaded, linux_only, python_path, run
@@ -18,7 +19,7 @@ import onnxruntime_ep_openvino as openvino, onnxruntime_ep_webgpu as webgpu
 
 ort.register_execution_provider_library("openvino", openvino.get_library_path())
 ours = webgpu.session(sys.argv[1], allow_cpu_nodes=False)
-theirs = webgpu.session(sys.argv[1], 99, fallback=openvino.get_ep_name())
+theirs = webgpu.session(sys.argv[1], 99, fallback=[openvino.get_ep_name(), "CPUExecutionProvider"])
 for session in (ours, theirs, ours, theirs):
     y = session.run(None, {"x": numpy.float32([[1, 2, 3, 4]])})[0]
     print(*{provider for _, _, provider in session.assigned_nodes()}, y)
@@ -41,7 +42,7 @@ def test_oldest_and_newest_runtime(site, model, requirement):
     [
         ("1.24.1", f"needs ONNX Runtime {MIN_ORT} or later; this is 1.24.1"),
         ("1.23.2", f"needs ONNX Runtime {MIN_ORT} or later; this is 1.23.2"),
-        ("1.22.1", "cannot register"),
+        ("1.22.1", "ONNX Runtime 1.22.1 cannot load plugin providers"),
         ("1.20.1", "ONNX Runtime 1.20.1 cannot load plugin providers"),
     ],
 )
@@ -54,7 +55,9 @@ def test_older_runtime_gets_a_message(site, version, message):
 def test_beside_another_plugin(site, model):
     env = python_path(site, downloaded("--no-deps", "onnxruntime-ep-openvino"))
     result = run(sys.executable, "-c", BESIDE_OPENVINO, model, env=env)
-    expected = [f"{name}ExecutionProvider [[6. 9. 1.]]" for name in ("WebGpu", "OpenVINO")]
+    # Elsewhere the plugin loads, but offers no device.
+    other = "OpenVINO" if "GenuineIntel" in Path("/proc/cpuinfo").read_text() else "CPU"
+    expected = [f"{name}ExecutionProvider [[6. 9. 1.]]" for name in ("WebGpu", other)]
     assert result.stdout.splitlines() == expected * 2
 
 

@@ -4,6 +4,7 @@ import sys
 import time
 
 import numpy as np
+import onnxruntime as ort
 import pytest
 from onnx import TensorProto, helper
 from runtime_support import in_child
@@ -82,4 +83,6 @@ def nested_branches(depth):
 
 
 def test_deeply_nested_subgraphs():
-    in_child(nested_branches, 24)
+    # Older runtimes take time that doubles with each level, with any provider.
+    recent = tuple(map(int, ort.__version__.split(".")[:2])) >= (1, 30)
+    in_child(nested_branches, 24 if recent else 12)
