@@ -181,15 +181,15 @@ def test_f16_products_are_opt_in():
 
 
 def test_ten_times_the_batch_takes_at_most_ten_times_the_working_memory():
-    nodes = [node("Add", "x,w", "a"), node("Softmax", "a", "b"), node("Softmax", "b", "c", axis=1)]
-    nodes.append(node("ReduceMax", "c"))
+    nodes = [node("Sum", "x,rows,columns", "a"), node("Softmax", "a", "b")]
+    nodes += [node("Softmax", "b", "c", axis=1), node("ReduceMax", "c")]
+    weights = {"rows": random(512, 1), "columns": random(64)}
     witness = check(node("Relu", "x"), {"x": random(1)})
     held = []
     for batch in (1, 10):
         witness.run({"x": random(1)})
         before = witness.counters()["bytes_held"]
-        session = check(nodes, {"x": random(batch, 512, 1)}, {"w": random(64)}, poisonBuffers="0")
+        session = check(nodes, {"x": random(batch, 1, 1)}, weights, poisonBuffers="0")
         held.append(session.counters()["bytes_held"] - before)
         del session
-    # The input's buffer is rounded up to a power of two.
-    assert 512 * 64 * 4 <= held[0] < held[1] <= 10 * held[0] + 32768
+    assert 512 * 64 * 4 <= held[0] < held[1] <= 10 * held[0]

@@ -70,6 +70,7 @@ CASES = {
     "growing decode": (1, [9], {"extras": "rotary"}, {"scale": 0.1}),
     "padded decode": (1, [300, 2, 257], {"capacity": 310, "extras": "packed rotary sink"}, {}),
     "split decode": (1, [801, 5], {"capacity": 810, "heads": (6, 2), "extras": "sink bias"}, {}),
+    "shared split decode": (1, [1601] + [9] * 15, {"heads": (6, 2), "extras": "sink bias"}, {}),
     "long decode": (1, [2500], {"heads": (8, 1), "depth": 64, **HALF}, {}),
     "deep decode": (1, [270], {"heads": (2, 1), "depth": 136}, {"softcap": 2.0}),
     "busy decode": (1, [20] * 17, {"extras": "rotary positions"}, {"smooth_softmax": 1}),
