@@ -34,11 +34,12 @@ class ConstantLoader {
     }
   }
 
-  bool has_work() const {
+  std::vector<size_t> missing_residents() const {
+    std::vector<size_t> missing;
     for (size_t i = 0; i < constants_.size(); ++i) {
-      if (constants_[i].resident && !buffers_[i]) return true;
+      if (constants_[i].resident && !buffers_[i]) missing.push_back(i);
     }
-    return false;
+    return missing;
   }
 
   void load(bool checked) {
@@ -56,10 +57,7 @@ class ConstantLoader {
  private:
   // Buffers share blocks of GPU memory. Largest first, the small ones fill the gaps.
   void reserve_residents() {
-    std::vector<size_t> order;
-    for (size_t i = 0; i < constants_.size(); ++i) {
-      if (constants_[i].resident && !buffers_[i]) order.push_back(i);
-    }
+    std::vector<size_t> order = missing_residents();
     std::ranges::stable_sort(order, std::greater(), [&](size_t i) { return constants_[i].bytes; });
     for (const size_t i : order) reserved_[i] = device_.allocate_exact(constants_[i].bytes);
   }
@@ -143,7 +141,8 @@ std::shared_ptr<const LoadedPlan> load_plan(Plan plan, gpu::Device& device, cons
   std::vector<gpu::PipelineSource> sources;
   for (Step& step : loaded->plan.steps) sources.push_back(std::move(step.source));
   // The pipelines compile while the weights go up.
-  auto pipelines = std::async(constants.has_work() ? std::launch::async : std::launch::deferred,
+  const bool uploads = !constants.missing_residents().empty();
+  auto pipelines = std::async(uploads ? std::launch::async : std::launch::deferred,
                               [&] { return device.compile(sources, checked); });
   constants.load(checked);
   loaded->pipelines = pipelines.get();

@@ -15,6 +15,7 @@ namespace {
 
 constexpr int kMinQueries = 2;
 constexpr int kMaxDepth = 256;
+constexpr int kSubgroups = 4;  // in a workgroup that uses matrix units
 
 struct Blocks {
   bool matrix_units;
@@ -47,13 +48,12 @@ std::optional<Blocks> choose_blocks(DType dtype, const Attention& a, const Targe
     // Short blocks let more workgroups share a compute unit, which pays when there are enough.
     const bool many = a.batch.bucket() * a.queries.bucket() >= 16 * unit * target.compute_units;
     for (const int keys : {(many ? 2 : 4) * unit, 2 * unit}) {
-      int subgroups = 4;
       const Blocks blocks{true,
-                          subgroups * unit,
+                          kSubgroups * unit,
                           keys,
                           round_up(a.depth, 16),
                           round_up(a.value_depth, 16),
-                          subgroups * target.subgroup_size};
+                          kSubgroups * target.subgroup_size};
       if (matrix_bytes(blocks) <= target.max_workgroup_bytes) return blocks;
     }
   }

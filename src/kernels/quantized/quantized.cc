@@ -6,7 +6,6 @@
 
 #include "base/error.h"
 #include "graph/views.h"
-#include "kernels/codegen/words.h"
 #include "kernels/matmul/matmul.h"
 #include "kernels/writer.h"
 
@@ -241,8 +240,7 @@ Value multiply_quantized(Value x, const QuantizedMatrix& w) {
     const Expr block =
         w.block_of ? checked_index(graph, w.block_of.at({k}), ceil_div(x.dim(1), w.block_size))
                    : k / w.block_size;
-    const Expr word = w.words.at({n, k / (32 / w.bits)});
-    const Expr code = code_in(word, k, w.bits);
+    const Expr code = code_in(w.words.at({n, k / (32 / w.bits)}), k, w.bits);
     // A compiler may merge the two subtractions, which would round a fractional zero.
     const Expr real = w.whole_zeros ? code_as_float(code) : cast(Type::F32, code);
     return (real - w.zero(n, block)) * w.scale(n, block);
