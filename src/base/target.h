@@ -8,6 +8,7 @@ namespace fuselage {
 struct Target {
   bool f16 = false;
   bool i64 = false;
+  bool byte_dots = false;  // whether a dot product of four bytes is one instruction
   int subgroup_size = 0;  // 0 where there are no subgroups, or their size is only a range
   int matrix_tile = 0;    // edge of a cooperative matrix; nonzero needs f16 and a subgroup size
   int max_storage_buffers = 8;

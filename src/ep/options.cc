@@ -164,7 +164,7 @@ Target restrict_target(Target target, const Options& options) {
     if (value > 0 && value < limit) limit = static_cast<T>(value);
   };
   const std::set<std::string>& disabled = options.disabled_features;
-  if (disabled.contains("f16")) target.f16 = false;
+  if (disabled.contains("f16")) target.f16 = target.byte_dots = false;
   if (disabled.contains("i64")) target.i64 = false;
   if (disabled.contains("subgroups")) target.subgroup_size = 0;
   if (disabled.contains("immediates")) target.max_immediate_bytes = 0;

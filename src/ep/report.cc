@@ -33,6 +33,7 @@ std::string json_members(const gpu::Counters& counters) {
       {"buffers_created", counters.buffers_created},
       {"bind_groups_created", counters.bind_groups_created},
       {"dispatches", counters.dispatches},
+      {"dispatches_recorded_ahead", counters.dispatches_recorded_ahead},
       {"submissions", counters.submissions},
       {"waits", counters.waits},
       {"readbacks", counters.readbacks},

@@ -11,6 +11,7 @@ struct FbDevice;
 struct FbBuffer;
 struct FbPipeline;
 struct FbBindGroup;
+struct FbRecording;
 struct FbSubmission;
 
 enum class FbStatus : uint32_t { Ok, Failed, OutOfMemory, DeviceLost };
@@ -105,9 +106,14 @@ FbStatus fb_bind_group_create(const FbDevice* device, const FbPipeline* pipeline
                               const FbBinding* bindings, size_t count, FbBindGroup** out);
 void fb_bind_group_release(FbBindGroup* group);
 
-// With `timestamps`, that buffer receives two 64-bit ticks for each dispatch.
-FbStatus fb_submit(const FbDevice* device, const FbCommand* commands, size_t count,
-                   const FbBuffer* timestamps, FbSubmission** out);
+FbStatus fb_record(const FbDevice* device, const FbCommand* commands, size_t count,
+                   FbRecording** out);
+void fb_recording_release(FbRecording* recording);
+
+// Submits `recording`, if given, which empties it, and then the commands. With `timestamps`, that
+// buffer receives two 64-bit ticks for each dispatch.
+FbStatus fb_submit(const FbDevice* device, FbRecording* recording, const FbCommand* commands,
+                   size_t count, const FbBuffer* timestamps, FbSubmission** out);
 void fb_submission_release(FbSubmission* submission);
 FbStatus fb_wait(const FbDevice* device, const FbSubmission* submission, uint64_t timeout_us,
                  uint32_t* finished);

@@ -1,5 +1,6 @@
 #include "gpu/context.h"
 
+#include <algorithm>
 #include <chrono>
 #include <thread>
 #include <vector>
@@ -37,6 +38,17 @@ FbCommand to_bridge(const Command& command) {
           .source_offset = command.source_offset,
           .target_offset = command.target_offset,
           .size = command.size};
+}
+
+std::vector<FbCommand> to_bridge(std::span<const Command> commands) {
+  std::vector<FbCommand> bridged;
+  bridged.reserve(commands.size());
+  for (const Command& command : commands) bridged.push_back(to_bridge(command));
+  return bridged;
+}
+
+int64_t count_dispatches(std::span<const Command> commands) {
+  return std::ranges::count_if(commands, [](const Command& c) { return c.pipeline != nullptr; });
 }
 
 struct OwnedBuffer : Buffer {
@@ -85,29 +97,34 @@ BufferPtr Context::create_buffer(uint64_t bytes, BufferKind kind) {
   return buffer;
 }
 
+RecordingPtr Context::record(std::span<const Command> commands) {
+  const std::vector<FbCommand> encoded = to_bridge(commands);
+  FbRecording* handle = nullptr;
+  if (fb_record(device(), encoded.data(), encoded.size(), &handle) != FbStatus::Ok) return nullptr;
+  return std::make_shared<Recording>(Recording{
+      shared_from_this(), decltype(Recording::handle)(handle), count_dispatches(commands)});
+}
+
 SubmissionPtr Context::submit(std::span<const Command> commands, const Buffer* timestamps) {
-  std::vector<FbCommand> encoded;
-  encoded.reserve(commands.size());
-  int64_t dispatches = 0;
-  for (const Command& command : commands) {
-    encoded.push_back(to_bridge(command));
-    dispatches += command.pipeline != nullptr;
-  }
+  const Recording* recording = commands.empty() ? nullptr : commands.front().recording;
+  std::vector<FbCommand> encoded = to_bridge(commands.subspan(recording ? 1 : 0));
   if (faults().fires(Fault::LossOnSubmit)) fb_device_destroy(device());
   BufferPtr scratch;
   if (faults().fires(Fault::Validation)) {
     scratch = create_buffer(16, BufferKind::Storage);
-    encoded.push_back(to_bridge({.target = scratch.get(), .size = 32}));
+    encoded.push_back(to_bridge(Command{.target = scratch.get(), .size = 32}));
   }
   auto submission = std::make_shared<Submission>();
   submission->began = ++clock_;
   FbSubmission* handle = nullptr;
-  check(fb_submit(device(), encoded.data(), encoded.size(),
+  check(fb_submit(device(), recording ? recording->handle.get() : nullptr, encoded.data(), encoded.size(),
                   timestamps ? timestamps->handle : nullptr, &handle),
         "submitting work to the GPU");
   submission->handle.reset(handle);
   submission->ended = ++clock_;
-  counters_.dispatches += dispatches;
+  const int64_t recorded = recording ? recording->dispatches : 0;
+  counters_.dispatches += recorded + count_dispatches(commands);
+  counters_.dispatches_recorded_ahead += recorded;
   ++counters_.submissions;
   return submission;
 }

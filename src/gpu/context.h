@@ -19,6 +19,14 @@ struct Instance {
   FaultInjector faults;
 };
 
+class Context;
+
+struct Recording {
+  std::shared_ptr<Context> context;
+  Handle<FbRecording, fb_recording_release> handle;
+  int64_t dispatches = 0;
+};
+
 // Two readings of one clock bracket the submit call, which orders submissions without a lock.
 struct Submission {
   Handle<FbSubmission, fb_submission_release> handle;
@@ -45,6 +53,7 @@ class Context : public std::enable_shared_from_this<Context> {
   // The memory returns to the driver with the last reference.
   BufferPtr create_buffer(uint64_t bytes, BufferKind kind);
 
+  RecordingPtr record(std::span<const Command> commands);
   SubmissionPtr submit(std::span<const Command> commands, const Buffer* timestamps = nullptr);
   // Asks nothing of the driver, so the answer follows from earlier waits alone.
   bool known_finished(const Submission& submission) const;

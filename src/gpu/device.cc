@@ -89,6 +89,10 @@ class BridgeDevice final : public Device {
     return group;
   }
 
+  RecordingPtr record(std::span<const Command> commands) override {
+    return context_->record(commands);
+  }
+
   SubmissionPtr submit(std::span<const Command> commands) override {
     return context_->submit(commands);
   }

@@ -52,9 +52,14 @@ struct BindGroup {
 };
 using BindGroupPtr = std::shared_ptr<BindGroup>;
 
-// A dispatch if it has a pipeline, else a copy if it has a source, else a clear.
-// Offsets and sizes are multiples of 4.
+// Commands that are encoded, and can be submitted once. It does not keep their buffers alive.
+struct Recording;
+using RecordingPtr = std::shared_ptr<Recording>;
+
+// A recording if it has one, which only the first of a list may; else a dispatch if it has a
+// pipeline, else a copy if it has a source, else a clear. Offsets and sizes are multiples of 4.
 struct Command {
+  Recording* recording = nullptr;
   const Pipeline* pipeline = nullptr;
   const BindGroup* bind_group = nullptr;
   std::span<const int32_t> immediates;
@@ -85,6 +90,7 @@ struct Counters {
   std::atomic<int64_t> buffers_created{0};  // staging buffers included
   std::atomic<int64_t> bind_groups_created{0};
   std::atomic<int64_t> dispatches{0};
+  std::atomic<int64_t> dispatches_recorded_ahead{0};  // among those submitted
   std::atomic<int64_t> submissions{0};
   std::atomic<int64_t> waits{0};  // for work not already known to have finished
   std::atomic<int64_t> readbacks{0};
@@ -123,6 +129,8 @@ class Device {
                                            bool checked) = 0;
   virtual BindGroupPtr bind(const Pipeline& pipeline, std::span<const Binding> bindings) = 0;
 
+  // Does the slow part of submitting ahead of time. Null if a buffer is gone, or the device lost.
+  virtual RecordingPtr record(std::span<const Command> commands) = 0;
   virtual SubmissionPtr submit(std::span<const Command> commands) = 0;
   // Polls briefly, then blocks. Throws if the device is lost.
   virtual void wait(const Submission& submission) = 0;

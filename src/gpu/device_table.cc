@@ -16,6 +16,8 @@ Target target_of(const FbAdapterInfo& info, AdapterKind kind) {
   Target target;
   target.f16 = info.f16 != 0;
   target.i64 = info.i64 != 0;
+  // WebGPU does not say. Metal spells it out, as does Direct3D's old compiler, which lacks f16.
+  target.byte_dots = target.f16 && std::string_view(info.backend) != "metal";
   target.subgroup_size = info.subgroup_min == info.subgroup_max ? as_int(info.subgroup_min) : 0;
   target.matrix_tile = target.f16 && target.subgroup_size > 0 ? as_int(info.matrix_tile) : 0;
   target.max_storage_buffers = as_int(info.max_storage_buffers);

@@ -52,6 +52,13 @@ bool forms_runs(const std::vector<Element>& elements, int run) {
   return true;
 }
 
+// The reads that `expr` computes with, as opposed to those that only give addresses.
+void collect_words(const Expr& expr, HashMap<bool>& seen, std::vector<Expr>& words) {
+  if (!seen.try_emplace(expr->hash).second) return;
+  if (expr->op == Op::Words) return words.push_back(expr);
+  for (const Expr& arg : expr->args) collect_words(arg, seen, words);
+}
+
 Expr combined(Combine combine, const Expr& old, const Expr& value) {
   if (old.type() == Type::Bool) {
     return combine == Combine::Add || combine == Combine::Max ? old | value : old & value;
@@ -255,6 +262,33 @@ void KernelWriter::print_store(const Accessor& accessor, std::span<const Element
                     inner.body(), result));
 }
 
+std::string KernelWriter::print_fetches(const Accessor& accessor, std::span<const Expr> results,
+                                        const std::string& parameters, Printer& rest) {
+  constexpr int kMaxHeldWords = 8;
+  std::vector<Expr> held;
+  HashMap<bool> seen;
+  for (const Expr& result : results) collect_words(result, seen, held);
+  int registers = 0;
+  for (const Expr& words : held) registers += words_[words->integer];
+  if (held.empty() || registers > kMaxHeldWords) held.assign(results.begin(), results.end());
+
+  Printer printer(target_, parameters_, words_, {});
+  std::string fields;
+  std::vector<std::string> values;
+  for (const Expr& part : held) {
+    const std::string type = part->op == Op::Words ? wgsl_words(words_[part->integer])
+                                                   : wgsl_type(part.type(), 1, target_);
+    fields += fmt::format(" w{}: {},", values.size(), type);
+    rest.assume(part, fmt::format("words.w{}", values.size()));
+    values.push_back(printer.value(part));
+  }
+  reports_faults_ |= printer.reports_faults();
+  return fmt::format(
+      "\nstruct Words_{0} {{{1} }}\n\nfn fetch_{0}({2}) -> Words_{0} {{\n{3}  return "
+      "Words_{0}({4});\n}}\n",
+      accessor.name, fields, parameters, printer.body(), fmt::join(values, ", "));
+}
+
 std::string KernelWriter::print_accessor(const Accessor& accessor) {
   const Signature& signature = accessor.signature;
   std::vector<std::string> parameters;
@@ -273,10 +307,16 @@ std::string KernelWriter::print_accessor(const Accessor& accessor) {
     print_store(accessor, std::span(accessor.stores).subspan(at, accessor.run), printer);
   }
   std::string returns;
+  std::string fetches;
   if (!accessor.results.empty()) {
     std::vector<Expr> values;
     for (const Expr& result : accessor.results) values.push_back(unpack(result));
     if (accessor.packs_results) values = pack_elements(DType::F16, values);
+    if (accessor.split) {
+      fetches =
+          print_fetches(accessor, values, fmt::to_string(fmt::join(parameters, ", ")), printer);
+      parameters.push_back("words: Words_" + accessor.name);
+    }
     std::vector<std::string> results;
     for (const Expr& value : values) results.push_back(printer.value(value));
     const Type type = values[0].type();
@@ -284,8 +324,8 @@ std::string KernelWriter::print_accessor(const Accessor& accessor) {
     printer.statement(fmt::format("return {};", gather_lanes(type, results, target_)));
   }
   reports_faults_ |= printer.reports_faults();
-  return fmt::format("\nfn {}({}){} {{\n{}}}\n", accessor.name, fmt::join(parameters, ", "),
-                     returns, printer.body());
+  return fmt::format("{}\nfn {}({}){} {{\n{}}}\n", fetches, accessor.name,
+                     fmt::join(parameters, ", "), returns, printer.body());
 }
 
 std::string KernelWriter::print_declarations() {

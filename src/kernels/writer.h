@@ -68,6 +68,9 @@ class KernelWriter {
   // Defines a function that returns 8 lanes as halves, packed in a vec4<u32>.
   void packed_halves(std::string name, Signature signature,
                      const std::function<Expr(const Index&, int lane)>& body);
+  // Splits the latest function, NAME, so that a kernel need not wait for its reads: `fetch_NAME`
+  // starts them and gives a `Words_NAME`, which NAME takes as a last parameter.
+  void split_off_fetches() { accessors_.back().split = true; }
   // Defines a function that applies the epilogue to `width` elements and stores them. Where their
   // addresses are visibly aligned and consecutive, and their masks the same, they go as a vector.
   void store(std::string name, Signature signature, int width,
@@ -91,6 +94,7 @@ class KernelWriter {
     std::vector<Expr> results;
     std::vector<Element> stores;
     bool packs_results = false;
+    bool split = false;
     int run = 1;  // consecutive elements in each store
     Combine combine = Combine::Replace;
   };
@@ -105,6 +109,8 @@ class KernelWriter {
   void bind_output();
   Expr unpack(const Expr& expr) const;
   void print_store(const Accessor& accessor, std::span<const Element> run, Printer& printer) const;
+  std::string print_fetches(const Accessor& accessor, std::span<const Expr> results,
+                            const std::string& parameters, Printer& rest);
   std::string print_accessor(const Accessor& accessor);
   std::string print_declarations();
 

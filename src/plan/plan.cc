@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <numeric>
 #include <set>
 
@@ -156,6 +157,12 @@ class Planner {
     return places_[node] = {Place::Kind::Constant, static_cast<int>(plan_.constants.size()) - 1};
   }
 
+  int caller_position(const Place& place) {
+    const auto [entry, added] = callers_.try_emplace({place.kind, place.index}, callers_.size());
+    if (added) plan_.callers.push_back(place);
+    return entry->second;
+  }
+
   // Whether it can run once and for all. One that checks indices must fail every run instead.
   bool is_setup(const Group& group, const Shader& shader) const {
     return group.output->constant &&
@@ -189,6 +196,8 @@ class Planner {
               is_plain_copy(group, memory)};
     for (const ShaderBinding& binding : shader.bindings) {
       Place place = place_of(home(binding.node), memory);
+      if (place.kind == Place::Kind::Input || place.kind == Place::Kind::Output)
+        place.caller = caller_position(place);
       place.window = binding.window;
       if (place.kind == Place::Kind::Constant) plan_.constants[place.index].resident |= !setup;
       step.bindings.push_back(place);
@@ -245,6 +254,7 @@ class Planner {
   std::unordered_map<const Node*, const Node*> updater_;
   std::unordered_map<const Node*, size_t> last_use_;
   std::unordered_set<const Node*> hoisted_;
+  std::map<std::pair<Place::Kind, int>, int> callers_;
   std::set<std::pair<int64_t, int>> free_slots_;
 };
 

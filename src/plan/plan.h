@@ -12,6 +12,7 @@ struct Place {
   Kind kind;
   int index;  // a model value for an input; otherwise into the plan's list of that kind
   int window = 0;
+  int caller = -1;  // for an input or output: its position in the plan's `callers`
 };
 
 struct Step {
@@ -49,6 +50,7 @@ struct Plan {
   std::vector<Step> steps;
   std::vector<PlanConstant> constants;
   std::vector<PlanOutput> outputs;
+  std::vector<Place> callers;  // the inputs and outputs that steps bind
   std::vector<std::vector<Dim>> slots;  // the byte sizes of the tensors that take turns in each
   int64_t uniform_bytes = 0;
   bool reports_faults = false;

@@ -215,12 +215,14 @@ class Program::Impl {
     }
     separate_inputs(*loaded, outputs, live);
 
-    Replayed replayed =
-        workspace.replay({*loaded, symbols, [&](const Place& place) {
-                            return place.kind == Place::Kind::Input
-                                       ? live.entries.at(place.index).tensor.storage->buffer()
-                                       : outputs[place.index].tensor.storage->buffer_to_write();
-                          }});
+    std::vector<gpu::BufferPtr> callers;
+    callers.reserve(plan.callers.size());
+    for (const Place& place : plan.callers) {
+      callers.push_back(place.kind == Place::Kind::Input
+                            ? live.entries.at(place.index).tensor.storage->buffer()
+                            : outputs[place.index].tensor.storage->buffer_to_write());
+    }
+    Replayed replayed = workspace.replay(loaded, symbols, callers);
     counters_->matrix_dispatches += replayed.matrix_dispatches;
     pending.add(std::move(replayed));
     for (size_t i = 0; i < outputs.size(); ++i) {

@@ -1,13 +1,19 @@
 #include "plan/workspace.h"
 
 #include <algorithm>
+#include <utility>
+
+#include "base/error.h"
 
 namespace fuselage {
 namespace {
 
-// The GPU starts on a short first batch while the host encodes longer ones.
+// The GPU starts on a short first batch while the host prepares longer ones. Each batch stalls the
+// GPU a little, so recorded ones, which take the host less time, grow faster.
 constexpr size_t kFirstBatch = 8;
-constexpr size_t kLargestBatch = 64;
+constexpr size_t kGrowth = 2;
+constexpr size_t kRecordedGrowth = 16;
+constexpr size_t kLargestBatch = 32;  // times the growth
 
 void evaluate_parameters(const Step& step, std::span<const int64_t> symbols, int32_t* values) {
   for (const Dim& parameter : step.parameters)
@@ -21,16 +27,16 @@ void Workspace::reserve(gpu::BufferPtr& buffer, int64_t bytes) {
   // One that has grown will grow again, as with a cache that gains a token in each run.
   if (buffer)
     bytes = std::max(bytes, std::min(bytes + bytes / 4, options_.target.max_buffer_bytes - 16));
+  ++version_;
   buffer.reset();
   buffer = device_.allocate_exact(bytes);
 }
 
-void Workspace::prepare(const Replay& replay) {
-  const Plan& plan = replay.loaded.plan;
+void Workspace::prepare(const Plan& plan, std::span<const int64_t> symbols) {
   slots_.resize(std::max(slots_.size(), plan.slots.size()));
   for (size_t slot = 0; slot < plan.slots.size(); ++slot) {
     int64_t bytes = 0;
-    for (const Dim& size : plan.slots[slot]) bytes = std::max(bytes, size.evaluate(replay.symbols));
+    for (const Dim& size : plan.slots[slot]) bytes = std::max(bytes, size.evaluate(symbols));
     reserve(slots_[slot], bytes);
     if (options_.poison)
       device_.write(*slots_[slot], 0, std::vector(slots_[slot]->capacity, std::byte{0xff}));
@@ -40,7 +46,7 @@ void Workspace::prepare(const Replay& replay) {
   std::vector<int32_t> uniforms(plan.uniform_bytes / 4);
   for (const Step& step : plan.steps) {
     if (step.uniform_offset >= 0) {
-      evaluate_parameters(step, replay.symbols, &uniforms[step.uniform_offset / 4]);
+      evaluate_parameters(step, symbols, &uniforms[step.uniform_offset / 4]);
     } else {
       immediates += step.parameters.size();
     }
@@ -50,74 +56,133 @@ void Workspace::prepare(const Replay& replay) {
     reserve(uniforms_, plan.uniform_bytes);
     device_.write(*uniforms_, 0, std::as_bytes(std::span(uniforms)));
   }
-  commands_.clear();
-  if (plan.reports_faults) {
-    reserve(fault_, 4);
-    commands_.push_back({.target = fault_.get(), .size = 4});
-  }
+  if (plan.reports_faults) reserve(fault_, 4);
   longest_plan_ = std::max(longest_plan_, plan.steps.size());
   if (bind_groups_.size() > 16 * longest_plan_ + 256) bind_groups_.clear();
 }
 
-const gpu::BindGroup& Workspace::bind(const gpu::PipelinePtr& pipeline) {
+bool Workspace::is_needless(const Step& step, const Situation& situation) const {
+  const Place& target = step.bindings.back();
+  return step.plain_copy && target.kind == Place::Kind::Output &&
+         situation.callers[step.bindings.front().caller].id == situation.callers[target.caller].id;
+}
+
+const gpu::BindGroup* Workspace::bind(const LoadedPlan& loaded, size_t at,
+                                      const Situation& situation) {
+  const auto buffer_at = [&](const Place& place) -> const gpu::Buffer& {
+    if (place.kind == Place::Kind::Slot) return *slots_[place.index];
+    if (place.kind == Place::Kind::Constant) return *loaded.constants[place.index];
+    return place.kind == Place::Kind::Fault ? *fault_ : situation.callers[place.caller];
+  };
+  const Step& step = loaded.plan.steps[at];
+  bindings_.clear();
+  for (const Place& place : step.bindings)
+    bindings_.push_back(window_of(buffer_at(place), place.window, options_.target));
+  if (step.uniform_offset >= 0) {
+    bindings_.push_back({uniforms_.get(), static_cast<uint64_t>(step.uniform_offset),
+                         (step.parameters.size() + 3) / 4 * 16});
+  }
+
+  const gpu::PipelinePtr& pipeline = loaded.pipelines[at];
   Hash key;
   key.add(reinterpret_cast<uintptr_t>(pipeline.get()));
   for (const gpu::Binding& binding : bindings_) key.add(binding.buffer->id).add(binding.offset);
   auto& entry = bind_groups_[key];
-  if (!entry.second) entry = {pipeline, device_.bind(*pipeline, bindings_)};
-  return *entry.second;
+  const auto exists = [](const gpu::Binding& binding) { return binding.buffer->handle != nullptr; };
+  if (!entry.second && std::ranges::all_of(bindings_, exists))
+    entry = {pipeline, device_.bind(*pipeline, bindings_)};
+  return entry.second.get();
 }
 
-Replayed Workspace::replay(const Replay& replay) {
-  const Plan& plan = replay.loaded.plan;
-  prepare(replay);
-  const auto buffer_at = [&](const Place& place) -> const gpu::Buffer& {
-    if (place.kind == Place::Kind::Slot) return *slots_[place.index];
-    if (place.kind == Place::Kind::Constant) return *replay.loaded.constants[place.index];
-    return place.kind == Place::Kind::Fault ? *fault_ : *replay.caller_buffer(place);
-  };
-  Replayed result;
+bool Workspace::encode(const LoadedPlan& loaded, const Situation& situation, size_t growth,
+                       const std::function<void()>& flush) {
+  const Plan& plan = loaded.plan;
   const auto limit = static_cast<size_t>(options_.max_pending_dispatches);
   size_t batch = limit > 0 ? limit : kFirstBatch;
   int32_t* parameters = parameters_.data();
+  commands_.clear();
+  if (plan.reports_faults) commands_.push_back({.target = fault_.get(), .size = 4});
   for (size_t at = 0; at < plan.steps.size(); ++at) {
     const Step& step = plan.steps[at];
-    bindings_.clear();
-    for (const Place& place : step.bindings)
-      bindings_.push_back(window_of(buffer_at(place), place.window, options_.target));
-    if (step.plain_copy && bindings_.front().buffer == bindings_.back().buffer) continue;
-    const size_t count = step.parameters.size();
-    if (step.uniform_offset >= 0)
-      bindings_.push_back(
-          {uniforms_.get(), static_cast<uint64_t>(step.uniform_offset), (count + 3) / 4 * 16});
-
-    const gpu::PipelinePtr& pipeline = replay.loaded.pipelines[at];
+    if (is_needless(step, situation)) continue;
+    const gpu::BindGroup* bindings = bind(loaded, at, situation);
+    if (bindings == nullptr) return false;
     commands_.push_back(
-        dispatch_of(*pipeline, bind(pipeline), step.groups.evaluate(replay.symbols)));
+        dispatch_of(*loaded.pipelines[at], *bindings, step.groups.evaluate(situation.symbols)));
     if (step.uniform_offset < 0) {
-      evaluate_parameters(step, replay.symbols, parameters);
-      commands_.back().immediates = {parameters, count};
-      parameters += count;
+      evaluate_parameters(step, situation.symbols, parameters);
+      commands_.back().immediates = {parameters, step.parameters.size()};
+      parameters += step.parameters.size();
     }
-    result.matrix_dispatches += static_cast<int64_t>(step.matrix_units);
-    if (options_.profile) {
-      result.nanoseconds.emplace_back(&step, 0);
-    } else if (commands_.size() >= batch && (limit > 0 || plan.steps.size() - at > kFirstBatch)) {
-      result.last = device_.submit(commands_);
-      commands_.clear();
-      if (limit == 0) batch = std::min(2 * batch, kLargestBatch);
+    if (commands_.size() >= batch && (limit > 0 || plan.steps.size() - at > kFirstBatch)) {
+      flush();
+      if (limit == 0) batch = growth * std::min(batch, kLargestBatch);
     }
   }
-  if (options_.profile) {
-    const std::vector<double> times = device_.time(commands_);
-    for (size_t i = 0; i < times.size(); ++i) result.nanoseconds[i].second = times[i];
+  return true;
+}
+
+void Workspace::time(const Plan& plan, const Situation& situation, Replayed& result) {
+  const std::vector<double> times = device_.time(commands_);
+  commands_.clear();
+  for (const Step& step : plan.steps) {
+    if (!is_needless(step, situation))
+      result.nanoseconds.emplace_back(&step, times[result.nanoseconds.size()]);
+  }
+}
+
+std::vector<gpu::RecordingPtr> Workspace::record(const LoadedPlan& loaded, const Situation& guess) {
+  std::vector<gpu::RecordingPtr> recordings;
+  const auto flush = [&] {
+    if (!commands_.empty()) recordings.push_back(device_.record(commands_));
     commands_.clear();
+  };
+  if (!loaded.plan.env->holds(guess.symbols) || !encode(loaded, guess, kRecordedGrowth, flush))
+    return {};
+  flush();
+  if (std::ranges::count(recordings, nullptr) > 0) recordings.clear();
+  return recordings;
+}
+
+Replayed Workspace::replay(const std::shared_ptr<const LoadedPlan>& loaded,
+                           std::span<const int64_t> symbols,
+                           std::span<const gpu::BufferPtr> callers) {
+  const Plan& plan = loaded->plan;
+  prepare(plan, symbols);
+  Situation now{loaded, {symbols.begin(), symbols.end()}, {}, version_};
+  now.callers.reserve(callers.size());
+  for (const gpu::BufferPtr& buffer : callers) now.callers.push_back(*buffer);
+  Stretch& stretch = stretches_[plan.end];
+  const bool foreseen = stretch.forecast.foresaw(now);
+  const std::vector<gpu::RecordingPtr> recordings = std::exchange(stretch.recordings, {});
+
+  Replayed result;
+  const auto submit = [&] {
+    if (!commands_.empty()) result.last = device_.submit(commands_);
+    commands_.clear();
+  };
+  if (options_.profile) {
+    encode(*loaded, now, kGrowth, [] {});
+    time(plan, now, result);
+  } else if (foreseen && !recordings.empty()) {
+    commands_.clear();
+    for (const gpu::RecordingPtr& recording : recordings) {
+      submit();
+      commands_.push_back({.recording = recording.get()});
+    }
+  } else {
+    encode(*loaded, now, kGrowth, submit);
   }
   if (plan.reports_faults) {
     result.fault = device_.read(*fault_, 4, commands_);
-  } else if (!commands_.empty()) {
-    result.last = device_.submit(commands_);
+  } else {
+    submit();
   }
+
+  result.matrix_dispatches = std::ranges::count_if(plan.steps, &Step::matrix_units);
+  stretch.forecast.observe(std::move(now));
+  // A wrong guess wastes its encoding, so there is one only after a right one.
+  if (foreseen && !options_.profile) stretch.recordings = record(*loaded, stretch.forecast.next());
   return result;
 }
 

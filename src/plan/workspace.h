@@ -1,16 +1,10 @@
 // The working buffers and bind groups that one run at a time replays plans with.
 #pragma once
 
-#include "plan/loaded_plan.h"
+#include "plan/forecast.h"
 #include "plan/program.h"
 
 namespace fuselage {
-
-struct Replay {
-  const LoadedPlan& loaded;
-  std::span<const int64_t> symbols;
-  std::function<gpu::BufferPtr(const Place&)> caller_buffer;  // for inputs and outputs
-};
 
 struct Replayed {
   gpu::SubmissionPtr last;
@@ -25,20 +19,35 @@ class Workspace {
       : device_(device), options_(options) {}
 
   // The queue is ordered, so the next replay may start as soon as this returns.
-  Replayed replay(const Replay& replay);
+  Replayed replay(const std::shared_ptr<const LoadedPlan>& loaded, std::span<const int64_t> symbols,
+                  std::span<const gpu::BufferPtr> callers);
 
  private:
+  struct Stretch {
+    Forecast forecast;
+    std::vector<gpu::RecordingPtr> recordings;  // of the forecast's next run, if any
+  };
+
   void reserve(gpu::BufferPtr& buffer, int64_t bytes);
-  void prepare(const Replay& replay);
-  const gpu::BindGroup& bind(const gpu::PipelinePtr& pipeline);
+  void prepare(const Plan& plan, std::span<const int64_t> symbols);
+  bool is_needless(const Step& step, const Situation& situation) const;
+  const gpu::BindGroup* bind(const LoadedPlan& loaded, size_t at, const Situation& situation);
+  // Fills `commands_`, and hands all batches but the last to `flush`, which empties it. Fails for a
+  // guess whose buffers have never been bound.
+  bool encode(const LoadedPlan& loaded, const Situation& situation, size_t growth,
+              const std::function<void()>& flush);
+  void time(const Plan& plan, const Situation& situation, Replayed& result);
+  std::vector<gpu::RecordingPtr> record(const LoadedPlan& loaded, const Situation& guess);
 
   gpu::Device& device_;
   const ProgramOptions& options_;
   std::vector<gpu::BufferPtr> slots_;
   gpu::BufferPtr uniforms_;
   gpu::BufferPtr fault_;
+  uint64_t version_ = 0;  // counts replacements of those buffers
   HashMap<std::pair<gpu::PipelinePtr, gpu::BindGroupPtr>> bind_groups_;
   size_t longest_plan_ = 0;
+  std::unordered_map<size_t, Stretch> stretches_;  // by where they end
   // Kept between replays to spare allocations.
   std::vector<int32_t> parameters_;
   std::vector<gpu::Binding> bindings_;

@@ -42,6 +42,7 @@ class Printer {
 
   // Emits what `expr` needs and gives a name or literal for it.
   std::string value(const Expr& expr);
+  void assume(const Expr& expr, std::string name) { names_[expr->hash] = std::move(name); }
   void statement(const std::string& text) { body_ += "  " + text + "\n"; }
   const std::string& body() const { return body_; }
   bool reports_faults() const { return reports_faults_; }

@@ -4,7 +4,10 @@ fn has_item(thread: u32, turn: u32, items: u32) -> bool {
 }
 
 fn line_of(thread: u32, turn: u32, vectors: u32) -> u32 {
-  return (thread + turn * ${THREADS} % vectors) / vectors + turn * ${THREADS} / vectors;
+  let line = (thread + turn * ${THREADS} % vectors) / vectors + turn * ${THREADS} / vectors;
+  // Eight threads store at once. Padded lines of four vectors share no bank when four apart.
+  let spread = (thread / 32 * 8 + thread / 4 % 2 * 4 + thread / 8 % 4) + turn * ${THREADS} / 4;
+  return select(line, spread, SPREADS_LINES && vectors == 4);
 }
 
 fn vector_of(thread: u32, turn: u32, vectors: u32) -> u32 {

@@ -7,6 +7,7 @@ alias Sum = coop_mat${UNIT}x${UNIT}<f32, C>;
 alias Loaded = vec4<u32>;
 
 // In vec4. Lines are padded by 16 bytes, against bank conflicts.
+const SPREADS_LINES = ${THREADS} % 32 == 0;
 const A_STRIDE = ${A_VECTORS}u * 2 + 2;
 const B_STRIDE = ${B_VECTORS}u * 2 + 2;
 const A_SIZE = ${A_LINES} * A_STRIDE;
@@ -16,7 +17,7 @@ const DRAIN_SIZE = ${UNIT} * DRAIN_STRIDE;
 const ACROSS = ${COLUMNS} / (${COLUMN_UNITS} * ${UNIT});
 const TEAM = ${THREADS} / ${SUBGROUP} / ${SLICES};
 
-var<workgroup> tiles: array<vec4<f16>, ${BUFFERS} * (A_SIZE + B_SIZE)>;
+var<workgroup> tiles: array<vec4<f16>, A_SIZE + B_SIZE>;
 var<workgroup> drain: array<vec4<f32>, TEAM * ${SLICES} * DRAIN_SIZE>;
 
 fn put(at: u32, loaded: Loaded) {
@@ -24,12 +25,12 @@ fn put(at: u32, loaded: Loaded) {
   tiles[at + 1] = bitcast<vec4<f16>>(loaded.zw);
 }
 
-fn put_a(start: u32, line: u32, vector: u32, loaded: Loaded) {
-  put(start + line * A_STRIDE + vector * 2, loaded);
+fn put_a(line: u32, vector: u32, loaded: Loaded) {
+  put(line * A_STRIDE + vector * 2, loaded);
 }
 
-fn put_b(start: u32, line: u32, vector: u32, loaded: Loaded) {
-  put(start + line * B_STRIDE + vector * 2, loaded);
+fn put_b(line: u32, vector: u32, loaded: Loaded) {
+  put(A_SIZE + line * B_STRIDE + vector * 2, loaded);
 }
 
 @compute @workgroup_size(${THREADS})
@@ -62,17 +63,17 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
 #repeat p RUNS
 #repeat q RUN
 #if B_ALONG_DEPTH
-      let right${p}_${q} = coopLoad<Right>(&tiles[b_start + (column + (${p} * ${RUN} + ${q}) * ${UNIT}) * B_STRIDE + depth / 4], B_STRIDE);
+      let right${p}_${q} = coopLoad<Right>(&tiles[A_SIZE + (column + (${p} * ${RUN} + ${q}) * ${UNIT}) * B_STRIDE + depth / 4], B_STRIDE);
 #else
-      let right${p}_${q} = coopLoadT<Right>(&tiles[b_start + depth * B_STRIDE + column / 4 + (${p} * ${RUN} + ${q}) * ${UNIT} / 4], B_STRIDE);
+      let right${p}_${q} = coopLoadT<Right>(&tiles[A_SIZE + depth * B_STRIDE + column / 4 + (${p} * ${RUN} + ${q}) * ${UNIT} / 4], B_STRIDE);
 #end
 #end
 #end
 #repeat i ROW_UNITS
 #if A_ALONG_DEPTH
-      let left${i} = coopLoadT<Left>(&tiles[a_start + (row + ${i} * ${UNIT}) * A_STRIDE + depth / 4], A_STRIDE);
+      let left${i} = coopLoadT<Left>(&tiles[(row + ${i} * ${UNIT}) * A_STRIDE + depth / 4], A_STRIDE);
 #else
-      let left${i} = coopLoad<Left>(&tiles[a_start + depth * A_STRIDE + row / 4 + ${i} * ${UNIT} / 4], A_STRIDE);
+      let left${i} = coopLoad<Left>(&tiles[depth * A_STRIDE + row / 4 + ${i} * ${UNIT} / 4], A_STRIDE);
 #end
 #repeat p RUNS
 #repeat q RUN

@@ -5,6 +5,7 @@ alias Loaded = vec4<${T}>;
 alias Block = array<Loaded, 4>;
 
 // In vec4. Lines along the depth are padded and interleaved, against bank conflicts.
+const SPREADS_LINES = false;
 const A_STRIDE = ${A_VECTORS}u + ${A_ALONG_DEPTH};
 const B_STRIDE = ${B_VECTORS}u + ${B_ALONG_DEPTH};
 const A_SIZE = ${A_LINES} * A_STRIDE;
@@ -13,7 +14,7 @@ const DOWN = ${ROWS} / 4 / ${ROW_UNITS};
 const ACROSS = ${COLUMNS} / 4 / ${COLUMN_UNITS};
 const TEAM = DOWN * ACROSS;
 
-var<workgroup> tiles: array<Loaded, max(${BUFFERS} * (A_SIZE + B_SIZE), ${SLICED} * 4 * ${THREADS})>;
+var<workgroup> tiles: array<Loaded, max(A_SIZE + B_SIZE, ${SLICED} * 4 * ${THREADS})>;
 
 fn flip(b: Block) -> Block {
   return Block(vec4(b[0].x, b[1].x, b[2].x, b[3].x), vec4(b[0].y, b[1].y, b[2].y, b[3].y),
@@ -26,38 +27,38 @@ fn block_at(at: u32, stride: u32) -> Block {
 
 // The blocks that `get_a` and `get_b` give are indexed by depth.
 #if A_ALONG_DEPTH
-fn put_a(start: u32, line: u32, vector: u32, loaded: Loaded) {
-  tiles[start + (line % 4 * (${ROWS} / 4) + line / 4) * A_STRIDE + vector] = loaded;
+fn put_a(line: u32, vector: u32, loaded: Loaded) {
+  tiles[(line % 4 * (${ROWS} / 4) + line / 4) * A_STRIDE + vector] = loaded;
 }
 
-fn get_a(start: u32, quad: u32, depth: u32) -> Block {
-  return flip(block_at(start + quad * A_STRIDE + depth, ${ROWS} / 4 * A_STRIDE));
+fn get_a(quad: u32, depth: u32) -> Block {
+  return flip(block_at(quad * A_STRIDE + depth, ${ROWS} / 4 * A_STRIDE));
 }
 #else
-fn put_a(start: u32, line: u32, vector: u32, loaded: Loaded) {
-  tiles[start + line * A_STRIDE + vector] = loaded;
+fn put_a(line: u32, vector: u32, loaded: Loaded) {
+  tiles[line * A_STRIDE + vector] = loaded;
 }
 
-fn get_a(start: u32, quad: u32, depth: u32) -> Block {
-  return block_at(start + depth * 4 * A_STRIDE + quad, A_STRIDE);
+fn get_a(quad: u32, depth: u32) -> Block {
+  return block_at(depth * 4 * A_STRIDE + quad, A_STRIDE);
 }
 #end
 
 #if B_ALONG_DEPTH
-fn put_b(start: u32, line: u32, vector: u32, loaded: Loaded) {
-  tiles[start + (line % 4 * (${COLUMNS} / 4) + line / 4) * B_STRIDE + vector] = loaded;
+fn put_b(line: u32, vector: u32, loaded: Loaded) {
+  tiles[A_SIZE + (line % 4 * (${COLUMNS} / 4) + line / 4) * B_STRIDE + vector] = loaded;
 }
 
-fn get_b(start: u32, quad: u32, depth: u32) -> Block {
-  return flip(block_at(start + quad * B_STRIDE + depth, ${COLUMNS} / 4 * B_STRIDE));
+fn get_b(quad: u32, depth: u32) -> Block {
+  return flip(block_at(A_SIZE + quad * B_STRIDE + depth, ${COLUMNS} / 4 * B_STRIDE));
 }
 #else
-fn put_b(start: u32, line: u32, vector: u32, loaded: Loaded) {
-  tiles[start + line * B_STRIDE + vector] = loaded;
+fn put_b(line: u32, vector: u32, loaded: Loaded) {
+  tiles[A_SIZE + line * B_STRIDE + vector] = loaded;
 }
 
-fn get_b(start: u32, quad: u32, depth: u32) -> Block {
-  return block_at(start + depth * 4 * B_STRIDE + quad, B_STRIDE);
+fn get_b(quad: u32, depth: u32) -> Block {
+  return block_at(A_SIZE + depth * 4 * B_STRIDE + quad, B_STRIDE);
 }
 #end
 
@@ -86,10 +87,10 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
     {
       let depth = slice * ${DEPTH_UNITS} + ${d};
 #repeat j COLUMN_UNITS
-      let right${j} = get_b(b_start, x + ${j} * ACROSS, depth);
+      let right${j} = get_b(x + ${j} * ACROSS, depth);
 #end
 #repeat i ROW_UNITS
-      let left${i} = get_a(a_start, y + ${i} * DOWN, depth);
+      let left${i} = get_a(y + ${i} * DOWN, depth);
 #repeat k 4
 #repeat r 4
 #repeat j COLUMN_UNITS

@@ -10,10 +10,9 @@ class TiledProduct : public Primitive {
   explicit TiledProduct(const Tiling& tiling) : tiling_(tiling) {}
 
   std::string describe() const override {
-    return fmt::format("matmul {} {}x{}x{} parts {}x{} slices {} buffers {}",
+    return fmt::format("matmul {} {}x{}x{} parts {}x{} slices {}",
                        tiling_.matrix_units ? "matrix" : "plain", tiling_.rows, tiling_.columns,
-                       tiling_.depth, tiling_.part_rows, tiling_.part_columns, tiling_.slices,
-                       tiling_.buffers);
+                       tiling_.depth, tiling_.part_rows, tiling_.part_columns, tiling_.slices);
   }
 
   void generate(KernelWriter& kernel) const override {
@@ -46,8 +45,6 @@ class TiledProduct : public Primitive {
     kernel.set("DEPTH_UNITS", tiling_.depth / unit / tiling_.slices);
     kernel.set("SLICES", tiling_.slices);
     kernel.set("SLICED", static_cast<int>(tiling_.slices > 1));
-    kernel.set("BUFFERS", tiling_.buffers);
-    kernel.set("DOUBLE", tiling_.buffers - 1);
     kernel.set("ROW_TILES", row_tiles);
     kernel.set("COLUMN_TILES", column_tiles);
     kernel.set("SLABS", ceil_div(sizes.depth, tiling_.depth));
@@ -88,12 +85,13 @@ class TiledProduct : public Primitive {
       return kernel.read(operand, is_a ? Index{p[0], other, depth} : Index{p[0], depth, other},
                          (other < size) & (depth < sizes.depth));
     };
-    const char* name = is_a ? "load_a" : "load_b";
+    const char* name = is_a ? "operand_a" : "operand_b";
     if (tiling_.matrix_units) {
       kernel.packed_halves(name, signature, element);
     } else {
       kernel.function(name, signature, compute_type(kernel.node().dtype), width(), element);
     }
+    kernel.split_off_fetches();
     const std::string prefix = is_a ? "A_" : "B_";
     kernel.set(prefix + "ALONG_DEPTH", static_cast<int>(along_depth));
     kernel.set(prefix + "LINES", lines);

@@ -37,7 +37,7 @@ int64_t tiles(int64_t size, int64_t tile) { return (size + tile - 1) / tile; }
 int workgroup_bytes(const Tiling& tiling, const Target& target, int drained = 1) {
   const int operands = (tiling.rows + tiling.columns) * tiling.depth;
   const int lines = std::max(tiling.rows, tiling.depth) + std::max(tiling.columns, tiling.depth);
-  const int tiles = (operands * (tiling.matrix_units ? 2 : 4) + 16 * lines) * tiling.buffers;
+  const int tiles = operands * (tiling.matrix_units ? 2 : 4) + 16 * lines;
   const int unit = tiling.matrix_units ? target.matrix_tile : 0;
   return tiles + tiling.parts() * tiling.slices * unit * (drained * unit + 4) * 4;
 }

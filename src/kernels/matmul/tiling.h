@@ -14,7 +14,6 @@ struct Tiling {
   int part_rows;
   int part_columns;
   int slices = 1;  // teams within the workgroup that share out the depth
-  int buffers = 1;
   int splits = 1;  // workgroups that share out the depth; a later map adds their results
 
   int parts() const { return rows / part_rows * (columns / part_columns); }

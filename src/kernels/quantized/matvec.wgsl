@@ -1,21 +1,21 @@
-// A team of LANES threads shares the depth of ROWS rows by 4 columns of each matrix.
+// A team of LANES threads shares the depth of ROWS rows by COLUMNS columns of each matrix. The
+// workgroup prepares the input once for all its teams, PASS chunks at a time.
 const PARTS = ${LANES}u / ${SUBGROUP};
-const QUADS_PER_WORD = 8u / ${BITS};
+const PASS = ${LANES}u * ${STEPS};
+const ITEMS = PASS * ${OCTETS};
+const WIDTH = ${THREADS}u / ${LANES} * ${COLUMNS};
+const SUMS = ${ROWS}u * ${MATRICES} * ${COLUMNS};
 
-var<workgroup> partial: array<vec4<f32>, ${THREADS} / ${SUBGROUP} * ${ROWS} * ${MATRICES}>;
+var<workgroup> partial: array<f32, ${THREADS} / ${SUBGROUP} * SUMS>;
 #if NORMALIZES
 var<workgroup> partial_squares: array<f32, ${THREADS} / ${SUBGROUP} * ${ROWS}>;
 #end
 
-// Four codes less their zero. Each stays where it is in its half of the word, under an exponent
-// that gives its lowest bit the value 1, which is exact and needs no conversion.
-fn decode(word: u32, zero: f32) -> vec4<f32> {
-  let bit = vec4(0u, 1u, 2u, 3u) * ${BITS}u;
-  let place = bit % vec4(16u);
-  let exponent = (vec4(150u) - place) << vec4(23u);
-  let codes = (vec4(word) >> (bit - place)) & (vec4((1u << ${BITS}u) - 1) << place);
-  return bitcast<vec4<f32>>(codes | exponent) - (bitcast<vec4<f32>>(exponent) + zero);
-}
+#if LIMBS
+#include quantized/integer_dot.wgsl
+#else
+#include quantized/float_dot.wgsl
+#end
 
 @compute @workgroup_size(${THREADS})
 #if SUBGROUPS
@@ -29,73 +29,108 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) p
   if (group >= ${GROUPS}) {
     return;
   }
-  let team = part / PARTS;
-  let lane = part % PARTS * ${SUBGROUP} + member;
+  let thread = part * ${SUBGROUP} + member;
+  let lane = thread % ${LANES};
   let first_row = group % ${ROW_TEAMS} * ${ROWS};
-  let quad = group / ${ROW_TEAMS} * (${THREADS} / ${LANES}) + team;
+  let first_column = group / ${ROW_TEAMS} * WIDTH;
+  let column = first_column + thread / ${LANES} * ${COLUMNS};
 #repeat r ROWS
   var squares${r} = 0.0;
 #repeat m MATRICES
-  var total${r}_${m} = vec4<f32>();
+#repeat c COLUMNS
+  var total${r}_${m}_${c} = 0.0;
+#end
 #end
 #end
 
-  for (var chunk = lane; chunk < ${CHUNKS}; chunk += ${LANES}) {
+  for (var first = 0u; first < ${CHUNKS}; first += PASS) {
     // All the reads are in flight before the first is needed.
-#repeat m MATRICES
-#repeat c 4
-    let words${m}_${c} = load_words${m}(quad * 4 + ${c}, chunk);
-    let scale${m}_${c} = load_scale${m}(quad * 4 + ${c}, chunk);
-    let zero${m}_${c} = load_zero${m}(quad * 4 + ${c}, chunk);
+#repeat t TURNS
+    let item${t} = min(thread + ${t} * ${THREADS}, ITEMS - 1);
 #repeat r ROWS
-    var sum${r}_${m}_${c} = 0.0;
-#end
-#end
-#end
-#repeat r ROWS
-    let input${r} = load_input(first_row + ${r}, chunk);
+    let input${r}_${t} = fetch_input(first_row + ${r}, first * ${OCTETS} + item${t});
 #if NORMALIZES
-    let gain${r} = load_gain(first_row + ${r}, chunk);
+    let gain${r}_${t} = fetch_gain(first_row + ${r}, first * ${OCTETS} + item${t});
 #end
 #end
-#repeat k CHUNK_QUADS
+#end
+#repeat s STEPS
+    let chunk${s} = min(first + ${s} * ${LANES} + lane, ${CHUNKS} - 1);
+#repeat m MATRICES
+#repeat c COLUMNS
+    let words${s}_${m}_${c} = load_words${m}(column + ${c}, chunk${s});
+    let block${s}_${m}_${c} = fetch_block${m}(column + ${c}, chunk${s});
+#end
+#end
+#end
+
+    if (first > 0) {
+      workgroupBarrier();
+    }
+#repeat t TURNS
+    if ((${t} + 1) * ${THREADS} <= ITEMS || thread + ${t} * ${THREADS} < ITEMS) {
+      let octet = first * ${OCTETS} + item${t};
+#repeat r ROWS
+      var x${r} = input(first_row + ${r}, octet, input${r}_${t});
+#if NORMALIZES
+      squares${r} += dot(x${r}[0], x${r}[0]) + dot(x${r}[1], x${r}[1]);
+      let factor${r} = gain(first_row + ${r}, octet, gain${r}_${t});
+      x${r} = array(x${r}[0] * factor${r}[0], x${r}[1] * factor${r}[1]);
+#end
+      stage(${r} * PASS + item${t} / ${OCTETS}, item${t} % ${OCTETS}, x${r}[0], x${r}[1]);
+#end
+    }
+#end
+    workgroupBarrier();
+
+#repeat s STEPS
     {
-      const WORD = ${k}u / QUADS_PER_WORD;
-      const SHIFT = ${k}u % QUADS_PER_WORD * 4 * ${BITS};
+#repeat m MATRICES
+#repeat c COLUMNS
+      let scale_and_zero${m}_${c} = block${m}(column + ${c}, chunk${s}, block${s}_${m}_${c});
 #repeat r ROWS
-#if NORMALIZES
-      squares${r} = add_dot(squares${r}, input${r}[${k}], input${r}[${k}]);
-      let x${r} = input${r}[${k}] * gain${r}[${k}];
-#else
-      let x${r} = input${r}[${k}];
+      var sum${r}_${m}_${c} = Sum();
 #end
+#end
+#end
+#repeat o OCTETS
+#repeat r ROWS
+      let x${r}_${o} = staged_octet(${r} * PASS + ${s} * ${LANES} + lane, ${o});
 #end
 #repeat m MATRICES
-#repeat c 4
-      let codes${m}_${c} = decode(words${m}_${c}[WORD / 4][WORD % 4] >> SHIFT, zero${m}_${c});
+#repeat c COLUMNS
+      let codes${m}_${c}_${o} = decode(
+          vec2(words${s}_${m}_${c}[${o} * ${BITS} / 16][${o} * ${BITS} / 4 % 4] >> (${o} * ${BITS} * 8 % 32),
+               words${s}_${m}_${c}[${o} * ${BITS} / 16][(${o} * ${BITS} / 4 + 1) % 4]),
+          scale_and_zero${m}_${c}.y);
 #repeat r ROWS
-      sum${r}_${m}_${c} = add_dot(sum${r}_${m}_${c}, codes${m}_${c}, x${r});
+      sum${r}_${m}_${c} = add_products(sum${r}_${m}_${c}, codes${m}_${c}_${o}, x${r}_${o});
+#end
+#end
+#end
+#end
+#repeat r ROWS
+#repeat m MATRICES
+#repeat c COLUMNS
+      total${r}_${m}_${c} += scale_and_zero${m}_${c}.x *
+          chunk_sum(sum${r}_${m}_${c}, ${r} * PASS + ${s} * ${LANES} + lane, scale_and_zero${m}_${c}.y);
 #end
 #end
 #end
     }
 #end
-#repeat r ROWS
-#repeat m MATRICES
-    total${r}_${m} += vec4(sum${r}_${m}_0, sum${r}_${m}_1, sum${r}_${m}_2, sum${r}_${m}_3) *
-                      vec4(scale${m}_0, scale${m}_1, scale${m}_2, scale${m}_3);
-#end
-#end
   }
 
 #repeat r ROWS
 #repeat m MATRICES
+#repeat c COLUMNS
 #if SUBGROUPS
-  total${r}_${m} = subgroupAdd(total${r}_${m});
+  total${r}_${m}_${c} = subgroupAdd(total${r}_${m}_${c});
 #end
   if (member == 0) {
-    partial[(part * ${ROWS} + ${r}) * ${MATRICES} + ${m}] = total${r}_${m};
+    partial[part * SUMS + (${r} * ${MATRICES} + ${m}) * ${COLUMNS} + ${c}] = total${r}_${m}_${c};
   }
+#end
 #end
 #if NORMALIZES
 #if SUBGROUPS
@@ -107,25 +142,29 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) p
 #end
 #end
   workgroupBarrier();
-  if (lane < ${ROWS}) {
-    let row = lane;
-    var total = array<vec4<f32>, 2>();
+  if (thread < ${ROWS} * WIDTH / 2) {
+    let row = thread / (WIDTH / 2);
+    let pair = thread % (WIDTH / 2);
     var squares = 0.0;
-    for (var p = team * PARTS; p < (team + 1) * PARTS; p++) {
-#repeat m MATRICES
-      total[${m}] += partial[(p * ${ROWS} + row) * ${MATRICES} + ${m}];
-#end
 #if NORMALIZES
+    for (var p = 0u; p < ${THREADS} / ${SUBGROUP}; p++) {
       squares += partial_squares[p * ${ROWS} + row];
-#end
     }
-#repeat m MATRICES
-    total[${m}] *= norm_factor(squares);
 #end
-    store(first_row + row, quad, total);
+    var totals = vec4<f32>();
+#repeat m MATRICES
+#repeat side 2
+    totals[${m} * 2 + ${side}] = team_sum(row * ${MATRICES} + ${m}, pair * 2 + ${side});
+#end
+#end
+    store(first_row + row, first_column / 2 + pair, totals * norm_factor(squares));
   }
 }
 
-fn add_dot(sum: f32, a: vec4<f32>, b: vec4<f32>) -> f32 {
-  return fma(a.w, b.w, fma(a.z, b.z, fma(a.y, b.y, fma(a.x, b.x, sum))));
+fn team_sum(line: u32, column: u32) -> f32 {
+  var total = 0.0;
+  for (var p = 0u; p < PARTS; p++) {
+    total += partial[(column / ${COLUMNS} * PARTS + p) * SUMS + line * ${COLUMNS} + column % ${COLUMNS}];
+  }
+  return total;
 }

@@ -6,6 +6,9 @@ use crate::resource::{Buffer, Pipeline};
 use crate::{array, give, release};
 use std::time::Duration;
 
+/// Encoded commands, until they are submitted.
+pub struct Recording(Option<wgpu::CommandBuffer>);
+
 /// A dispatch if it has a pipeline, else a copy if it has a source, else a clear.
 #[repr(C)]
 pub struct Command {
@@ -80,29 +83,58 @@ unsafe fn encode_timed(
     encoder.resolve_query_set(query_set, 0..count, &timestamps.buffer, 0);
 }
 
+unsafe fn encode_all(
+    device: &Device,
+    commands: &[Command],
+    timestamps: Option<&Buffer>,
+) -> wgpu::CommandBuffer {
+    let mut encoder = device.device.create_command_encoder(&Default::default());
+    if let Some(timestamps) = timestamps {
+        encode_timed(device, &mut encoder, commands, timestamps);
+    } else {
+        let share_a_pass =
+            |a: &Command, b: &Command| !a.pipeline.is_null() && !b.pipeline.is_null();
+        for run in commands.chunk_by(share_a_pass) {
+            encode(&mut encoder, run, None);
+        }
+    }
+    encoder.finish()
+}
+
+#[no_mangle]
+pub unsafe extern "C" fn fb_record(
+    device: &Device,
+    commands: *const Command,
+    count: usize,
+    out: *mut *mut Recording,
+) -> Status {
+    device.call(|| {
+        let encoded = encode_all(device, array(commands, count), None);
+        check()?;
+        give(out, Recording(Some(encoded)));
+        Ok(())
+    })
+}
+
+#[no_mangle]
+pub unsafe extern "C" fn fb_recording_release(recording: *mut Recording) {
+    release(recording);
+}
+
 #[no_mangle]
 pub unsafe extern "C" fn fb_submit(
     device: &Device,
+    recording: Option<&mut Recording>,
     commands: *const Command,
     count: usize,
     timestamps: Option<&Buffer>,
     out: *mut *mut wgpu::SubmissionIndex,
 ) -> Status {
     device.call(|| {
-        let commands = array(commands, count);
-        let mut encoder = device.device.create_command_encoder(&Default::default());
-        if let Some(timestamps) = timestamps {
-            encode_timed(device, &mut encoder, commands, timestamps);
-        } else {
-            let share_a_pass =
-                |a: &Command, b: &Command| !a.pipeline.is_null() && !b.pipeline.is_null();
-            for run in commands.chunk_by(share_a_pass) {
-                encode(&mut encoder, run, None);
-            }
-        }
-        let encoded = encoder.finish();
+        let recorded = recording.and_then(|recording| recording.0.take());
+        let encoded = (count > 0).then(|| encode_all(device, array(commands, count), timestamps));
         check()?;
-        let index = device.queue.submit([encoded]);
+        let index = device.queue.submit(recorded.into_iter().chain(encoded));
         check()?;
         let refused = || Failure(Status::Failed, "the queue refused the work".into());
         give(out, index.ok_or_else(refused)?);
