@@ -23,6 +23,7 @@ class Measurement:
     error: float  # The worst relative L2 error among the outputs of the first and last runs.
     device: str
     note: str
+    warm_startup_ms: float | None = None  # As startup_ms, with the shader caches filled.
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from bench.measure import Failure, Measurement, Outcome
 from bench.workload import Workload
 
 NAME_WIDTH = 20
-CELL_WIDTH = 31
+CELL_WIDTH = 36
 MESSAGE_LIMIT = 600
 
 
@@ -38,7 +38,7 @@ class Row:
 
 def format_header(contenders: list[str]) -> str:
     names = "".join(name.rjust(CELL_WIDTH) for name in contenders)
-    units = f"{'ms':>10}{'error':>8}{'start':>7}{'MiB':>6}" * len(contenders)
+    units = f"{'ms':>10}{'error':>8}{'cold':>6}{'warm':>6}{'MiB':>6}" * len(contenders)
     ratios = f"{'vs peer':>10}{'target':>8}{'vs torch':>14}"
     return f"{'':{NAME_WIDTH}}{names}\n{'workload':{NAME_WIDTH}}{units}{ratios}"
 
@@ -57,9 +57,9 @@ def format_row(row: Row, contenders: list[str]) -> str:
 def format_footer(rows: list[Row], device: str) -> str:
     lines = [
         f"\nDevice: {device}",
-        "ms: median per run, host input to host output. start: seconds for session creation and",
-        "the first run. error: relative L2 against the CPU provider; ! is beyond the tolerance.",
-        "MiB: peak GPU memory.",
+        "ms: median per run, host input to host output. MiB: peak GPU memory.",
+        "error: relative L2 against the CPU provider; ! is beyond the tolerance.",
+        "cold, warm: seconds for session creation and the first run, by the state of the caches.",
     ]
     speedups = [row.speedup for row in rows if row.speedup is not None]
     if speedups:
@@ -93,9 +93,13 @@ def _cell(row: Row, contender: str) -> str:
     if isinstance(outcome, Failure):
         return "failed"
     error = f"{outcome.error:.0e}{' ' if row.is_correct(contender) else '!'}"
-    startup = "-" if outcome.startup_ms is None else f"{outcome.startup_ms / 1000:.2f}"
+    cold, warm = _seconds(outcome.startup_ms), _seconds(outcome.warm_startup_ms)
     memory = "-" if outcome.peak_mib is None else f"{outcome.peak_mib:.0f}"
-    return f"{outcome.median_ms:.2f}{error:>8}{startup:>7}{memory:>6}"
+    return f"{outcome.median_ms:.2f}{error:>8}{cold:>6}{warm:>6}{memory:>6}"
+
+
+def _seconds(milliseconds: float | None) -> str:
+    return "-" if milliseconds is None else f"{milliseconds / 1000:.2f}"
 
 
 def _ratio(value: float | None) -> str:

@@ -1,6 +1,9 @@
 """Keeps a contender in its own process, so that a crash or a hang costs one cell."""
 
 import multiprocessing
+import os
+import tempfile
+from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from pathlib import Path
@@ -9,6 +12,16 @@ from bench.contenders import Contender
 from bench.measure import Failure, Outcome, measure
 
 EXIT_GRACE_SECONDS = 3
+# Where NVIDIA's driver, Mesa and Fuselage keep compiled shaders.
+CACHE_VARIABLES = ("__GL_SHADER_DISK_CACHE_PATH", "MESA_SHADER_CACHE_DIR", "FUSELAGE_CACHE_DIR")
+
+
+@dataclass(frozen=True)
+class Job:
+    model: Path
+    case: Path
+    seconds: float
+    caches: str = ""
 
 
 class Worker:
@@ -19,10 +32,23 @@ class Worker:
         self._child: tuple[BaseProcess, Connection] | None = None
 
     def measure(self, model: Path, case: Path) -> Outcome:
+        """Measure with empty shader caches, then start once more with what that left in them."""
+        if self._contender.keeps_process:
+            return self._ask(Job(model, case, self._seconds))
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as caches:
+            cold = self._ask(Job(model, case, self._seconds, caches))
+            if isinstance(cold, Failure):
+                return cold
+            warm = self._ask(Job(model, case, 0, caches))
+        if isinstance(warm, Failure):
+            return warm
+        return replace(cold, warm_startup_ms=warm.startup_ms, error=max(cold.error, warm.error))
+
+    def _ask(self, job: Job) -> Outcome:
         process, pipe = self._child or self._start()
         outcome: Outcome
         try:
-            pipe.send((model, case))
+            pipe.send(job)
             if pipe.poll(self._timeout):
                 outcome = pipe.recv()
             else:
@@ -49,7 +75,7 @@ class Worker:
         context = multiprocessing.get_context("spawn")
         ours, theirs = context.Pipe()
         process = context.Process(
-            target=_serve, args=(self._contender, self._seconds, theirs), daemon=True
+            target=_serve, args=(self._contender, theirs), daemon=True
         )
         process.start()
         theirs.close()
@@ -57,15 +83,17 @@ class Worker:
         return self._child
 
 
-def _serve(contender: Contender, seconds: float, pipe: Connection) -> None:
+def _serve(contender: Contender, pipe: Connection) -> None:
     device = None
     while True:
         try:
-            model, case = pipe.recv()
+            job = pipe.recv()
         except EOFError:
             return
+        if job.caches:
+            os.environ.update(dict.fromkeys(CACHE_VARIABLES, job.caches))
         try:
             device = contender.open() if device is None else device
-            pipe.send(measure(contender, device, model, case, seconds))
+            pipe.send(measure(contender, device, job.model, job.case, job.seconds))
         except Exception as error:
             pipe.send(Failure(f"{type(error).__name__}: {error}"))

@@ -21,6 +21,10 @@ struct Target {
   int compute_units = 32;
   // Whether f32 products may round their operands to f16, to use matrix units.
   bool f16_products = false;
+
+  // How many workgroups with this much memory run at once on a compute unit. Under Vulkan, even an
+  // H200 shares out no more than one workgroup may take.
+  int resident_groups(int bytes) const { return max_workgroup_bytes / bytes; }
 };
 
 }  // namespace fuselage

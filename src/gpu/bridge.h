@@ -47,6 +47,7 @@ struct FbPipelineSource {
   size_t binding_count;
   uint32_t immediate_bytes;
   uint32_t checked;  // whether to keep WGSL's bounds and division checks
+  uint32_t rolled;   // whether to ask the driver, where that is possible, not to unroll loops
   // What `keep_compiled` received earlier, if anything. Only Vulkan calls it.
   const char* compiled;
   size_t compiled_size;

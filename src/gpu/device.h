@@ -33,6 +33,7 @@ struct PipelineSource {
   std::string wgsl;  // its entry point is `main`
   std::vector<Access> accesses;
   uint32_t immediate_bytes = 0;
+  bool rolled = false;  // asks the driver not to unroll its loops
 };
 
 struct Pipeline {

@@ -18,7 +18,7 @@ struct OwnedPipeline : Pipeline {
 };
 
 std::string key_of(const PipelineSource& source, bool checked) {
-  std::string key = fmt::format("{} {} ", checked, source.immediate_bytes);
+  std::string key = fmt::format("{} {} {} ", checked, source.rolled, source.immediate_bytes);
   for (const Access access : source.accesses) key += "rwu"[static_cast<int>(access)];
   return key + '\n' + source.wgsl;
 }
@@ -102,6 +102,7 @@ PipelinePtr PipelineCache::create(const PipelineSource& source, bool checked) {
       .binding_count = source.accesses.size(),
       .immediate_bytes = source.immediate_bytes,
       .checked = checked,
+      .rolled = source.rolled,
       .compiled = on_disk.loaded.data(),
       .compiled_size = on_disk.loaded.size(),
       .keep_compiled = disk_.enabled() ? DiskEntry::keep : nullptr,

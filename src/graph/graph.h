@@ -74,6 +74,10 @@ class Primitive {
   virtual bool free_layout() const { return false; }
   // Whether it stores each element once and never reads it, so that consumers can fuse.
   virtual bool takes_epilogue() const { return true; }
+  // Whether it updates its base with whole vectors, and with the same result however often it runs.
+  virtual bool is_repeatable() const { return false; }
+  // Whether each of its workgroups can first make such updates to the tensors that it reads.
+  virtual bool takes_updates() const { return false; }
 };
 
 // Where a map's elements live.

@@ -39,6 +39,7 @@ struct Group {
   const Node* root;
   const Node* output;
   std::vector<int> origins;
+  std::vector<const Node*> updates;  // small ones, which every workgroup makes before it starts
 };
 
 struct Schedule {

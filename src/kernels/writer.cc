@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <set>
 
 #include "base/error.h"
 #include "graph/math.h"
@@ -71,7 +72,8 @@ Expr combined(Combine combine, const Expr& old, const Expr& value) {
 }  // namespace
 
 KernelWriter::KernelWriter(const Group& group, const MemoryMap& memory, const Target& target)
-    : group_(group), memory_(memory), target_(target) {
+    : memory_(memory), target_(target), outputs_{{group.root, group.output}} {
+  for (const Node* update : group.updates) outputs_.push_back({update, update});
   set("F16", static_cast<int>(target.f16));
   set("I64", static_cast<int>(target.i64));
   set("GROUPS_PER_ROW", kGroupsPerRow);
@@ -84,6 +86,14 @@ Expr KernelWriter::read(int operand, const Index& coords, const Expr& mask,
 
 int64_t KernelWriter::stride(int operand, int axis) const {
   return stride_along(dominant_fetch(memory_.resolve(this->operand(operand).body)), axis);
+}
+
+size_t KernelWriter::tensors_read(int operand) const {
+  std::set<const Node*> tensors;
+  visit(memory_.resolve(this->operand(operand).body), [&](const Expr& part) {
+    if (part->op == Op::Fetch) tensors.insert(part->node);
+  });
+  return tensors.size();
 }
 
 Dim KernelWriter::stored_inner_size() const {
@@ -109,12 +119,12 @@ void KernelWriter::packed_halves(std::string name, Signature signature,
 
 Expr KernelWriter::apply_epilogue(const Element& element) const {
   Expr value = narrow(node().dtype, element.value);
-  const Node& output = *group_.output;
-  if (&output == group_.root) return value;
+  const Node& output = *outputs_[current_].node;
+  if (&output == &node()) return value;
   const Expr body = output.operands[0].at(memory_.coords_at(output, element.address));
   const Expr placeholder = Expr::arg(-2, value.type());
   const Expr open = rewrite(memory_.resolve(body), [&](const Expr& part) {
-    return part->node == group_.root ? placeholder : part;
+    return part->node == &node() ? placeholder : part;
   });
   return rewrite(masked(open, element.mask),
                  [&](const Expr& part) { return part.same_as(placeholder) ? value : part; });
@@ -130,8 +140,15 @@ void KernelWriter::store(std::string name, Signature signature, int width,
     accessor.stores.push_back(std::move(element));
   }
   accessor.combine = combine;
+  accessor.output = current_;
   accessor.run = combine == Combine::Replace ? width : 1;
   while (accessor.run > 1 && !forms_runs(accessor.stores, accessor.run)) accessor.run /= 2;
+}
+
+void KernelWriter::for_each_update(const std::function<void(int)>& write) {
+  for (current_ = 1; current_ < outputs_.size(); ++current_) write(static_cast<int>(current_) - 1);
+  current_ = 0;
+  set("UPDATES", std::ssize(outputs_) - 1);
 }
 
 void KernelWriter::set(std::string name, const Dim& value) {
@@ -150,22 +167,24 @@ void KernelWriter::launch(std::string_view file, const Dim& groups) {
   set("GROUPS", groups);
 }
 
+const KernelWriter::Source& KernelWriter::bind(const Node& node) {
+  const auto found = std::ranges::find(sources_, &node, &Source::node);
+  if (found != sources_.end()) return *found;
+  sources_.push_back({&node, static_cast<int>(words_.size()), window_count(node, target_)});
+  for (int window = 0; window < sources_.back().windows; ++window) {
+    shader_.bindings.push_back({&node, window, false});
+    words_.push_back(4);
+  }
+  return sources_.back();
+}
+
 void KernelWriter::bind_sources() {
   const auto note = [&](const Expr& fetch) {
     if (fetch->op != Op::Fetch) return;
-    auto source = std::ranges::find(sources_, fetch->node, &Source::node);
-    if (source == sources_.end()) {
-      const Source added{fetch->node, static_cast<int>(words_.size()),
-                         window_count(*fetch->node, target_)};
-      source = sources_.insert(source, added);
-      for (int window = 0; window < added.windows; ++window) {
-        shader_.bindings.push_back({added.node, window, false});
-        words_.push_back(4);
-      }
-    }
+    const Source& source = bind(*fetch->node);
     const int words =
-        std::min(words_[source->binding], widest_vector(fetch->node->dtype, fetch->args[0]));
-    std::fill_n(words_.begin() + source->binding, source->windows, words);
+        std::min(words_[source.binding], widest_vector(fetch->node->dtype, fetch->args[0]));
+    std::fill_n(words_.begin() + source.binding, source.windows, words);
   };
   for (const Accessor& accessor : accessors_) {
     for (const Expr& result : accessor.results) visit(result, note);
@@ -175,22 +194,29 @@ void KernelWriter::bind_sources() {
   }
 }
 
-void KernelWriter::bind_output() {
+void KernelWriter::bind_output(size_t index) {
+  Output& output = outputs_[index];
+  const DType dtype = output.node->dtype;
   int bits = 128;
   bool combines = false;
   for (const Accessor& accessor : accessors_) {
-    if (!accessor.stores.empty()) bits = std::min(bits, accessor.run * bit_width(stored_dtype()));
+    if (accessor.stores.empty() || accessor.output != index) continue;
+    bits = std::min(bits, accessor.run * bit_width(dtype));
     combines |= accessor.combine != Combine::Replace;
   }
   if (bits < 32 || combines) {
-    const bool halves = stored_dtype() == DType::F16 && target_.f16 && !combines;
-    output_form_ = halves ? OutputForm::Halves : OutputForm::Atomic;
-    for (Accessor& accessor : accessors_) accessor.run = 1;
+    if (index > 0) fail(ErrorKind::Internal, "an update inside a kernel must write whole words");
+    const bool halves = dtype == DType::F16 && target_.f16 && !combines;
+    output.form = halves ? OutputForm::Halves : OutputForm::Atomic;
+    for (Accessor& accessor : accessors_) {
+      if (accessor.output == index) accessor.run = 1;
+    }
   }
-  output_ = {group_.output, static_cast<int>(words_.size()), window_count(*group_.output, target_)};
-  for (int window = 0; window < output_.windows; ++window) {
-    shader_.bindings.push_back({output_.node, window, true});
-    words_.push_back(output_form_ == OutputForm::Words ? bits / 32 : 1);
+  output.source = bind(*output.node);
+  for (int window = 0; window < output.source.windows; ++window) {
+    const int binding = output.source.binding + window;
+    shader_.bindings[binding].writes = true;
+    words_[binding] = std::min(words_[binding], output.form == OutputForm::Words ? bits / 32 : 1);
   }
 }
 
@@ -204,10 +230,11 @@ Expr KernelWriter::unpack(const Expr& expr) const {
 
 void KernelWriter::print_store(const Accessor& accessor, std::span<const Element> run,
                                Printer& printer) const {
-  const DType dtype = stored_dtype();
+  const Output& output = outputs_[accessor.output];
+  const DType dtype = output.node->dtype;
   const int bits = bit_width(dtype);
-  const int words = words_[output_.binding];
-  const int unit_bits = output_form_ == OutputForm::Halves ? 16 : 32 * words;
+  const int words = words_[output.source.binding];
+  const int unit_bits = output.form == OutputForm::Halves ? 16 : 32 * words;
   const Expr address = unpack(run[0].address);
   const Expr unit = bits > unit_bits ? address * (bits / unit_bits) : address / (unit_bits / bits);
   std::vector<Expr> values;
@@ -216,21 +243,21 @@ void KernelWriter::print_store(const Accessor& accessor, std::span<const Element
   const auto write = [&](const Expr& position, const std::string& before,
                          const std::string& after) {
     const int64_t window_size = target_.max_binding_bytes * 8 / unit_bits;
-    for (int window = 0; window < output_.windows; ++window) {
+    for (int window = 0; window < output.source.windows; ++window) {
       const Expr at = position - window * window_size;
       const Expr mask =
-          unpack(run[0].mask) & (output_.windows == 1 ? Expr(true) : in_range(at, window_size));
+          unpack(run[0].mask) & (output.source.windows == 1 ? Expr(true) : in_range(at, window_size));
       const std::string place =
-          fmt::format("b{}[u32({})]", output_.binding + window, printer.value(at));
+          fmt::format("b{}[u32({})]", output.source.binding + window, printer.value(at));
       printer.statement(
           fmt::format("if ({}) {{ {}{}{} }}", printer.value(mask), before, place, after));
     }
   };
-  if (output_form_ == OutputForm::Halves) {
+  if (output.form == OutputForm::Halves) {
     write(unit, "", fmt::format(" = {};", printer.value(cast(Type::F16, values[0]))));
     return;
   }
-  if (output_form_ == OutputForm::Words) {
+  if (output.form == OutputForm::Words) {
     std::vector<std::string> packed;
     for (const Expr& word : pack_elements(dtype, values)) packed.push_back(printer.value(word));
     for (size_t at = 0; at < packed.size(); at += words) {
@@ -336,9 +363,10 @@ std::string KernelWriter::print_declarations() {
   };
   for (size_t i = 0; i < shader_.bindings.size(); ++i) {
     const bool writes = shader_.bindings[i].writes;
+    const OutputForm form = shader_.bindings[i].node == outputs_[0].node ? outputs_[0].form : OutputForm::Words;
     std::string element = wgsl_words(words_[i]);
-    if (writes && output_form_ == OutputForm::Halves) element = "f16";
-    if (writes && output_form_ == OutputForm::Atomic) element = "atomic<u32>";
+    if (form == OutputForm::Halves) element = "f16";
+    if (form == OutputForm::Atomic) element = "atomic<u32>";
     declare(
         i, fmt::format("<storage, {}> b{}: array<{}>", writes ? "read_write" : "read", i, element));
   }
@@ -359,7 +387,7 @@ std::string KernelWriter::print_declarations() {
 
 Shader KernelWriter::finish() {
   bind_sources();
-  bind_output();
+  for (size_t index = 0; index < outputs_.size(); ++index) bind_output(index);
   std::string code;
   for (const Accessor& accessor : accessors_) code += print_accessor(accessor);
   code += render(embedded_shader(file_), values_);

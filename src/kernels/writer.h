@@ -50,7 +50,7 @@ class KernelWriter {
  public:
   KernelWriter(const Group& group, const MemoryMap& memory, const Target& target);
 
-  const Node& node() const { return *group_.root; }
+  const Node& node() const { return *outputs_[current_].root; }
   const Target& target() const { return target_; }
   const Operand& operand(int index) const { return node().operands.at(index); }
   // The element of an operand, or zero where `mask` fails. `args` stand for its Args.
@@ -58,8 +58,9 @@ class KernelWriter {
             const std::vector<Expr>& args = {}) const;
   // How far apart, at least, an operand's neighbours along `axis` lie in memory; 0 if unknown.
   int64_t stride(int operand, int axis) const;
+  size_t tensors_read(int operand) const;
   Index coords_at(const Expr& address) const { return memory_.coords_at(node(), address); }
-  DType stored_dtype() const { return group_.output->dtype; }
+  DType stored_dtype() const { return outputs_[current_].node->dtype; }
   Dim stored_inner_size() const;
 
   // Defines a function that returns `width` lanes: a scalar, a vector or an array of vec4.
@@ -76,6 +77,10 @@ class KernelWriter {
   void store(std::string name, Signature signature, int width,
              const std::function<Element(const Index&, int lane)>& body,
              Combine combine = Combine::Replace);
+
+  // Calls `write` with the number of each of the group's updates, which is `node` for that time.
+  // Sets UPDATES to their count.
+  void for_each_update(const std::function<void(int number)>& write);
 
   // Sets a template value. A size that varies becomes a u32 parameter.
   void set(std::string name, const Dim& value);
@@ -97,16 +102,25 @@ class KernelWriter {
     bool split = false;
     int run = 1;  // consecutive elements in each store
     Combine combine = Combine::Replace;
+    size_t output = 0;
   };
   struct Source {
     const Node* node;
     int binding;
     int windows;
   };
+  enum class OutputForm : uint8_t { Words, Halves, Atomic };
+  struct Output {
+    const Node* root;
+    const Node* node;
+    OutputForm form = OutputForm::Words;
+    Source source{};
+  };
 
   Expr apply_epilogue(const Element& element) const;
+  const Source& bind(const Node& node);
   void bind_sources();
-  void bind_output();
+  void bind_output(size_t index);
   Expr unpack(const Expr& expr) const;
   void print_store(const Accessor& accessor, std::span<const Element> run, Printer& printer) const;
   std::string print_fetches(const Accessor& accessor, std::span<const Expr> results,
@@ -114,7 +128,6 @@ class KernelWriter {
   std::string print_accessor(const Accessor& accessor);
   std::string print_declarations();
 
-  const Group& group_;
   const MemoryMap& memory_;
   const Target& target_;
   TemplateValues values_;
@@ -122,8 +135,8 @@ class KernelWriter {
   std::deque<Accessor> accessors_;
   std::vector<Source> sources_;
   std::vector<int> words_;  // per binding
-  enum class OutputForm : uint8_t { Words, Halves, Atomic } output_form_ = OutputForm::Words;
-  Source output_{};
+  std::vector<Output> outputs_;  // the group's own, then its updates
+  size_t current_ = 0;
   bool reports_faults_ = false;
   std::string file_;
   Shader shader_;

@@ -18,5 +18,7 @@ void refine_primitives(Graph& graph, std::span<const Value> outputs);
 // Decides which maps are stored and how, and which are folded into a neighbour.
 // `outputs` are distinct maps or kernels, and are stored in row-major order.
 Schedule fuse(const Graph& graph, std::span<const Value> outputs, bool enabled);
+// Moves small updates, such as a token's entry in a cache, into the kernel that first reads them.
+void absorb_updates(Schedule& schedule, const Target& target);
 
 }  // namespace fuselage

@@ -54,7 +54,8 @@ class Planner {
       });
     }
     refine_primitives(graph_, outputs_);
-    const Schedule schedule = fuse(graph_, outputs_, fusion);
+    Schedule schedule = fuse(graph_, outputs_, fusion);
+    if (fusion) absorb_updates(schedule, graph_.target());
     if (graph_text != nullptr) {
       for (const Value value : graph_.live_nodes(outputs_)) {
         *graph_text += (schedule.memory.is_stored(*value.node()) ? "stored " : "inline ") +
@@ -64,6 +65,7 @@ class Planner {
     std::vector<Shader> shaders = generate_shaders(schedule);
     for (const Group& group : schedule.groups) {
       if (group.root->base != nullptr) updater_[group.root->base] = group.root;
+      for (const Node* update : group.updates) updater_[update->base] = update;
     }
     for (size_t at = 0; at < shaders.size(); ++at) {
       for (const ShaderBinding& binding : shaders[at].bindings) last_use_[home(binding.node)] = at;
@@ -203,6 +205,9 @@ class Planner {
       step.bindings.push_back(place);
       step.source.accesses.push_back(binding.writes ? gpu::Access::Write : gpu::Access::Read);
     }
+    // NVIDIA's driver takes a matrix operation for one instruction, and unrolls such loops eight
+    // times. That compiles several times slower, and also runs slower.
+    step.source.rolled = shader.matrix_units;
     const auto parameter_bytes = static_cast<uint32_t>(4 * step.parameters.size());
     if (shader.uniform_parameters) {
       step.source.accesses.push_back(gpu::Access::Uniform);

@@ -70,6 +70,19 @@ def test_matmul_with_a_large_tile(dtype):
     assert " 128x" in kernel or " 256x" in kernel
 
 
+def test_each_matrix_tile():
+    sizes = [(1000, 1530, 40), (16380, 24, 40), (16380, 90, 40), (8190, 500, 40), (16380, 120, 264)]
+    sizes += [(8190, 760, 40), (16380, 500, 40), (8190, 760, 520)]
+    tiles = set()
+    for number, (rows, columns, depth) in enumerate(sizes):
+        flipped = number % 2
+        weights = {"b": random(columns, depth) if flipped else random(depth, columns)}
+        gemm = node("Gemm", "a,b", transB=flipped)
+        (kernel,) = against_f32(gemm, {"a": random(rows, depth)}, weights, np.float16, "full")
+        tiles.add(kernel)
+    assert len(tiles) >= 5 or not expects_matrix_units(np.float16, "full")
+
+
 @FLOATS
 @pytest.mark.parametrize(("trans_a", "trans_b"), [(0, 1), (1, 0), (1, 1)])
 def test_gemm_reads_either_layout(trans_a, trans_b, dtype):

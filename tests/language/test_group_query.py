@@ -119,7 +119,7 @@ def test_a_shared_cache_is_not_copied_and_growth_compiles_nothing():
         assert_close(binding.get_outputs()[0].numpy(), expected)
         counters.append(session.counters())
     assert counters[-1]["plans_built"] == counters[2]["plans_built"]
-    assert counters[-1]["dispatches"] - counters[-2]["dispatches"] == 3
+    assert counters[-1]["dispatches"] - counters[-2]["dispatches"] == 1
 
 
 @pytest.mark.parametrize(("length", "first_row"), [(6, 0), (7, 6)])

@@ -50,6 +50,8 @@ def quantized_product(depth, columns, bits=4, block=32, zeros=None, dtype=np.flo
         (1, 8300, 259, 4, 128, "packed", np.float32, "full"),
         (1, 50, 7, 2, 16, "packed", np.float32, "plain"),
         (1, 1100, 21, 8, 64, "packed", np.float16, "minimal"),
+        (1, 40, 6150, 4, 32, None, np.float32, "full"),
+        (4, 2100, 9, 4, 32, "packed", np.float32, "minimal"),
         (3, 160, 10, 2, 32, None, np.float32, "full"),
         (7, 96, 33, 8, 16, None, np.float16, "plain"),
         (1, 96, 12, 4, 16, "float", np.float32, "full"),
@@ -64,6 +66,52 @@ def test_product(rows, depth, columns, bits, block, zeros, dtype, device):
     inputs = {"x": random(1, rows, depth, dtype=dtype)}
     session = Session(make_model(product, inputs, weights), **SMALL_DEVICES[device])
     assert_close(session.run(inputs)[0], inputs["x"] @ matrix)
+
+
+def with_int8_accuracy(product):
+    product.attribute.append(helper.make_attribute("accuracy_level", 4))
+    return product
+
+
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns", "bits", "block", "zeros"),
+    [
+        (1, 576, 36, 4, 32, None),
+        (1, 8300, 2051, 4, 128, "packed"),
+        (1, 64, 6150, 4, 32, None),
+        (1, 1100, 21, 8, 64, "packed"),
+        (3, 2100, 33, 4, 16, "packed"),
+        (4, 96, 4100, 8, 16, None),
+    ],
+)
+def test_integer_product(rows, depth, columns, bits, block, zeros):
+    product, weights, matrix = quantized_product(depth, columns, bits, block, zeros, np.float16)
+    # Blocks of very different sizes each get their own unit.
+    sizes = np.resize([1e-3, 30, 0, 1], -(-depth // 32)).repeat(32)[:depth]
+    inputs = {"x": (random(rows, depth) * sizes).astype(np.float16)}
+    session = Session(make_model(with_int8_accuracy(product), inputs, weights), profile="1")
+    assert_close(session.run(inputs)[0], inputs["x"] @ matrix, 1e-3)
+    (dispatch,) = session.report()["profile"]
+    assert "integer" in dispatch["kernel"]
+
+
+@pytest.mark.parametrize("special", [np.nan, np.inf, -np.inf])
+def test_integer_product_hides_no_special_value(special):
+    product, weights, matrix = quantized_product(96, 10, dtype=np.float16)
+    inputs = {"x": random(2, 96, dtype=np.float16)}
+    inputs["x"][0, 43] = special
+    (y,) = Session(make_model(with_int8_accuracy(product), inputs, weights)).run(inputs)
+    assert not np.isfinite(y[0]).any()
+    assert_close(y[1], inputs["x"][1] @ matrix)
+
+
+def test_an_outlier_rounds_nothing_unless_the_model_allows_it():
+    product = node("MatMulNBits", "x,b,s", K=32, N=2, block_size=32, **MS)
+    codes = np.full((2, 1, 32), 9)
+    codes[..., 0] = 8
+    weights = {"b": pack(codes, 4), "s": np.ones((2, 1), np.float16)}
+    inputs = {"x": np.array([[60000] + [0.125] * 31], np.float16)}
+    assert (Session(make_model(product, inputs, weights)).run(inputs)[0] == 31 / 8).all()
 
 
 def test_bias_changing_rows_and_weights_as_inputs():

@@ -46,7 +46,7 @@ std::optional<Blocks> choose_blocks(DType dtype, const Attention& a, const Targe
   if (halves && unit > 0 && target.subgroup_size >= unit &&
       8 * target.subgroup_size <= unit * unit) {
     // Short blocks let more workgroups share a compute unit, which pays when there are enough.
-    const bool many = a.batch.bucket() * a.queries.bucket() >= 16 * unit * target.compute_units;
+    const bool many = a.batch.bucket() * a.queries.bucket() >= 4 * unit * target.compute_units;
     for (const int keys : {(many ? 2 : 4) * unit, 2 * unit}) {
       const Blocks blocks{true,
                           kSubgroups * unit,
@@ -93,8 +93,9 @@ class FusedAttention : public Primitive {
     kernel.function("score", scores, Type::F32, 4, [&](const Index& p, int lane) {
       const Expr key = p[2] * 4 + lane;
       const Index at = {p[0], min(p[1], shape[1] - 1), key};
-      return select(key < keys, kernel.read(kScore, at, key < keys, {scores.value(lane)}),
-                    -kInfinity);
+      const Expr visible = (key >= kernel.read(kFirstKey, {at[0], at[1]})) &
+                           (key < kernel.read(kEndKey, {at[0], at[1]}));
+      return select(visible, kernel.read(kScore, at, key < keys, {scores.value(lane)}), -kInfinity);
     });
     const auto key_block = [&](const Index& p, int lane) {
       const Expr last_query = min((p[1] + 1) * blocks_.queries, shape[1]) - 1;
@@ -162,6 +163,7 @@ class FusedAttention : public Primitive {
     };
     if (blocks_.matrix_units) {
       kernel.packed_halves(name, signature, element);
+      if (operand != kQuery) kernel.split_off_fetches();
     } else {
       kernel.function(name, signature, Type::F32, width(), element);
     }
@@ -201,10 +203,7 @@ std::vector<Operand> operands_of(const Attention& a, int64_t key_rereads) {
   const auto value = [&](const Index& i) {
     return exact ? a.value(i[0], i[1], i[2]) : visible_value(a, i[0], i[1], i[2]);
   };
-  const auto score = [&](const Index& i) {
-    const Expr product = Expr::arg(0, Type::F32);
-    return exact ? a.score(product, i) : visible_score(a, product, i);
-  };
+  const auto score = [&](const Index& i) { return a.score(Expr::arg(0, Type::F32), i); };
   return {
       Operand({a.batch, a.queries, a.depth},
               [&](const Index& i) { return a.query(i[0], i[1], i[2]); }),

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "graph/math.h"
 #include "graph/views.h"
+#include "kernels/scatter/scatter.h"
 #include "kernels/writer.h"
 
 namespace fuselage {
@@ -37,6 +38,7 @@ class DecodeAttention : public Primitive {
                        heads_, splits_, static_cast<int>(zeroing_));
   }
   bool takes_epilogue() const override { return splits_ == 1; }
+  bool takes_updates() const override { return true; }
 
   void generate(KernelWriter& kernel) const override {
     const Shape& shape = kernel.node().shape;
@@ -69,6 +71,12 @@ class DecodeAttention : public Primitive {
       const Expr column = p[2] * 4 + lane;
       return Element{flatten(Index{p[0], p[1], column}, shape), result.value(lane),
                      column < shape[2]};
+    });
+
+    kernel.for_each_update([&](int number) {
+      const Dim count = write_updates(kernel, fmt::format("update{}", number));
+      kernel.function(fmt::format("update_items{}", number), {}, Type::U32, 1,
+                      [&](const Index&, int) { return Expr(count); });
     });
 
     kernel.set("THREADS", threads_);

@@ -90,6 +90,15 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
     queries[thread * 2] = query[0];
     queries[thread * 2 + 1] = query[1];
   }
+#if UPDATES
+  // Every workgroup writes the same values. Each update starts on other threads than the last did.
+#repeat u UPDATES
+  for (var item = (thread + (${u} + 1) * ${THREADS} / 4) % ${THREADS}; item < update_items${u}(); item += ${THREADS}) {
+    update${u}(item);
+  }
+#end
+  storageBarrier();
+#end
 #repeat h HEADS
   var peak${h} = LOWEST;
   var total${h} = 0.0;

@@ -54,13 +54,13 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
 
 #repeat i KEY_LOADS
   let key_item${i} = min(thread + ${i} * ${THREADS}, ${KEYS} * OCTETS - 1);
-  var key${i} = vec4<u32>();
+  var key${i} = Words_load_key();
 #end
 #repeat i VALUE_LOADS
   let value_item${i} = min(thread + ${i} * ${THREADS}, ${KEYS} * VALUE_OCTETS - 1);
-  var value${i} = vec4<u32>();
+  var value${i} = Words_load_value();
 #end
-  {
+  if (blocks.x < blocks.y) {
     let next = blocks.x;
 #include attention/prefetch.wgsl
   }
@@ -87,13 +87,14 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
     workgroupBarrier();
     moved = 0;
 #repeat i KEY_LOADS
-    put_line(key_item${i}, key${i});
+    put_line(key_item${i}, load_key(batch, block * ${KEYS} + key_item${i} / OCTETS, key_item${i} % OCTETS, key${i}));
 #end
 #repeat i VALUE_LOADS
-    put(VALUES + value_item${i} / VALUE_OCTETS * VALUE_STRIDE + value_item${i} % VALUE_OCTETS * 2, value${i});
+    put(VALUES + value_item${i} / VALUE_OCTETS * VALUE_STRIDE + value_item${i} % VALUE_OCTETS * 2,
+        load_value(batch, block * ${KEYS} + value_item${i} / VALUE_OCTETS, value_item${i} % VALUE_OCTETS, value${i}));
 #end
     workgroupBarrier();
-    let next = block + 1;
+    let next = min(block + 1, blocks.y - 1);
 #include attention/prefetch.wgsl
 
 #repeat k KEY_UNITS

@@ -1,9 +1,7 @@
-// Reads block `next` into registers, so that its latency hides behind the arithmetic.
-    if (next < blocks.y) {
+// Reads the keys and values of block `next` into registers.
 #repeat i KEY_LOADS
-      key${i} = load_key(batch, next * ${KEYS} + key_item${i} / OCTETS, key_item${i} % OCTETS);
+    key${i} = fetch_load_key(batch, next * ${KEYS} + key_item${i} / OCTETS, key_item${i} % OCTETS);
 #end
 #repeat i VALUE_LOADS
-      value${i} = load_value(batch, next * ${KEYS} + value_item${i} / VALUE_OCTETS, value_item${i} % VALUE_OCTETS);
+    value${i} = fetch_load_value(batch, next * ${KEYS} + value_item${i} / VALUE_OCTETS, value_item${i} % VALUE_OCTETS);
 #end
-    }

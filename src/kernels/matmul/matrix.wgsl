@@ -1,5 +1,4 @@
-// A product on matrix units: f16 operands, f32 sums. Each subgroup owns a block of fragments, and
-// SLICES teams of subgroups share out each slab's depth.
+// A product on matrix units: f16 operands, f32 sums. Each subgroup owns a block of fragments.
 #include matmul/items.wgsl
 alias Left = coop_mat${UNIT}x${UNIT}<f16, A>;
 alias Right = coop_mat${UNIT}x${UNIT}<f16, B>;
@@ -12,13 +11,12 @@ const A_STRIDE = ${A_VECTORS}u * 2 + 2;
 const B_STRIDE = ${B_VECTORS}u * 2 + 2;
 const A_SIZE = ${A_LINES} * A_STRIDE;
 const B_SIZE = ${B_LINES} * B_STRIDE;
-const DRAIN_STRIDE = ${RUN}u * ${UNIT} / 4 + 1;
+const DRAIN_STRIDE = ${RUN}u * ${UNIT} / 4 + ${DRAIN_PADDING};
 const DRAIN_SIZE = ${UNIT} * DRAIN_STRIDE;
 const ACROSS = ${COLUMNS} / (${COLUMN_UNITS} * ${UNIT});
-const TEAM = ${THREADS} / ${SUBGROUP} / ${SLICES};
 
 var<workgroup> tiles: array<vec4<f16>, A_SIZE + B_SIZE>;
-var<workgroup> drain: array<vec4<f32>, TEAM * ${SLICES} * DRAIN_SIZE>;
+var<workgroup> drain: array<vec4<f32>, ${THREADS} / ${SUBGROUP} * DRAIN_SIZE>;
 
 fn put(at: u32, loaded: Loaded) {
   tiles[at] = bitcast<vec4<f16>>(loaded.xy);
@@ -44,8 +42,7 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
   let column_tile = group % ${COLUMN_TILES};
   let row_tile = group / ${COLUMN_TILES} % ${ROW_TILES};
   let batch = group / ${COLUMN_TILES} / ${ROW_TILES};
-  let part = subgroup % TEAM;
-  let slice = subgroup / TEAM % ${SLICES};
+  let part = subgroup % (${THREADS} / ${SUBGROUP});
   let row = part / ACROSS * (${ROW_UNITS} * ${UNIT});
   let column = part % ACROSS * (${COLUMN_UNITS} * ${UNIT});
 #repeat i ROW_UNITS
@@ -59,7 +56,7 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
 #include matmul/slab.wgsl
 #repeat k DEPTH_UNITS
     {
-      let depth = (slice * ${DEPTH_UNITS} + ${k}) * ${UNIT};
+      let depth = ${k}u * ${UNIT};
 #repeat p RUNS
 #repeat q RUN
 #if B_ALONG_DEPTH
@@ -97,30 +94,21 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
     }
 #end
 #end
-    finish(part, slice * ${SUBGROUP} + lane, batch,
+    finish(part, lane, batch,
            row_tile * ${ROWS} + row + turn / ${RUNS} * ${UNIT},
            column_tile * ${COLUMNS} + column + turn % ${RUNS} * ${RUN} * ${UNIT});
   }
 }
 
-fn drained(at: u32) -> vec4<f32> {
-  var total = drain[at];
-  for (var slice = 1u; slice < ${SLICES}; slice++) {
-    total += drain[at + slice * TEAM * DRAIN_SIZE];
-  }
-  return total;
-}
-
-fn finish(part: u32, member: u32, batch: u32, row: u32, column: u32) {
+fn finish(part: u32, lane: u32, batch: u32, row: u32, column: u32) {
   const OCTETS = ${RUN} * ${UNIT} / 8;
-  const MEMBERS = ${SUBGROUP} * ${SLICES};
-  ${DRAIN_BARRIER}();
+  subgroupBarrier();
 #repeat i DRAIN_STEPS
-  if ((${i} + 1) * MEMBERS <= ${UNIT} * OCTETS || member + ${i} * MEMBERS < ${UNIT} * OCTETS) {
-    let item = member + ${i} * MEMBERS;
+  if ((${i} + 1) * ${SUBGROUP} <= ${UNIT} * OCTETS || lane + ${i} * ${SUBGROUP} < ${UNIT} * OCTETS) {
+    let item = lane + ${i} * ${SUBGROUP};
     let at = part * DRAIN_SIZE + item / OCTETS * DRAIN_STRIDE + item % OCTETS * 2;
-    store(batch, row + item / OCTETS, column / 8 + item % OCTETS, array(drained(at), drained(at + 1)));
+    store(batch, row + item / OCTETS, column / 8 + item % OCTETS, array(drain[at], drain[at + 1]));
   }
 #end
-  ${DRAIN_BARRIER}();
+  subgroupBarrier();
 }

@@ -26,6 +26,12 @@
     }
 #end
     workgroupBarrier();
-    // Reading the last slab twice is cheaper than a branch.
+#if GUARDS_READS
+    let next = slab + 1;
+    if (next < ${SLABS}) {
+#include matmul/prefetch.wgsl
+    }
+#else
     let next = min(slab + 1, ${SLABS} - 1);
 #include matmul/prefetch.wgsl
+#end

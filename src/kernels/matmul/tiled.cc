@@ -45,16 +45,17 @@ class TiledProduct : public Primitive {
     kernel.set("DEPTH_UNITS", tiling_.depth / unit / tiling_.slices);
     kernel.set("SLICES", tiling_.slices);
     kernel.set("SLICED", static_cast<int>(tiling_.slices > 1));
+    kernel.set("GUARDS_READS", static_cast<int>(guards_reads(kernel)));
     kernel.set("ROW_TILES", row_tiles);
     kernel.set("COLUMN_TILES", column_tiles);
     kernel.set("SLABS", ceil_div(sizes.depth, tiling_.depth));
     if (tiling_.matrix_units) {
-      const int run = drained_together(tiling_, kernel.target());
+      const auto [run, padding] = choose_drain(tiling_, kernel.target());
+      kernel.set("DRAIN_PADDING", padding);
       kernel.set("RUN", run);
       kernel.set("RUNS", tiling_.part_columns / unit / run);
       kernel.set("DRAIN_STEPS",
-                 ceil_div(run * unit * unit / 8, kernel.target().subgroup_size * tiling_.slices));
-      kernel.set("DRAIN_BARRIER", tiling_.slices > 1 ? "workgroupBarrier" : "subgroupBarrier");
+                 ceil_div(run * unit * unit / 8, kernel.target().subgroup_size));
       kernel.set("SUBGROUP", kernel.target().subgroup_size);
       kernel.use_matrix_units();
     }
@@ -64,6 +65,12 @@ class TiledProduct : public Primitive {
 
  private:
   int width() const { return tiling_.matrix_units ? 8 : 4; }
+
+  // A branch around the next slab's reads keeps the compiler from putting them off. It costs more
+  // than it saves where the sums fill the registers, or where weights come with scales.
+  bool guards_reads(const KernelWriter& kernel) const {
+    return tiling_.part_rows * tiling_.part_columns < 64 * 64 && kernel.tensors_read(1) == 1;
+  }
 
   // A tile is read as lines of vectors, which run whichever way the operand lies in memory.
   void write_loader(KernelWriter& kernel, int operand, const Dim& size, int tile) const {

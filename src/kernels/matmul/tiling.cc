@@ -13,12 +13,13 @@ struct Candidate {
   int edge = 1;
 };
 
-// Fitted to an H100. What matters elsewhere is only how they compare.
+// Fitted to an H100 and an H200. What matters elsewhere is only how they compare.
 constexpr Candidate kMatrixCandidates[] = {
-    {{true, 256, 128, 32, 64, 64}, 1110e3, 0.95, 5}, {{true, 128, 192, 32, 64, 48}, 975e3, 0.8, 3},
-    {{true, 128, 128, 64, 64, 32}, 945e3, 1.1},      {{true, 128, 96, 64, 32, 48}, 840e3, 0.95},
-    {{true, 128, 64, 32, 64, 32}, 680e3, 0.7},       {{true, 64, 64, 64, 32, 32}, 520e3, 0.7},
-    {{true, 128, 32, 32, 32, 32}, 400e3, 0.7},       {{true, 32, 32, 128, 16, 16}, 250e3, 0.8},
+    {{true, 256, 128, 32, 64, 64}, 1280e3, 0.85, 5}, {{true, 128, 128, 32, 64, 64}, 1230e3, 0.8, 6},
+    {{true, 128, 192, 32, 64, 48}, 1020e3, 0.8, 3},  {{true, 128, 128, 64, 64, 32}, 1040e3, 1.0, 2},
+    {{true, 128, 96, 64, 32, 48}, 900e3, 0.9, 2},    {{true, 128, 64, 32, 64, 32}, 730e3, 0.7, 2},
+    {{true, 128, 64, 64, 32, 32}, 730e3, 0.7}, {{true, 64, 64, 64, 32, 32}, 715e3, 0.6},        {{true, 128, 32, 32, 32, 32}, 390e3, 0.7},
+    {{true, 32, 32, 128, 16, 16}, 370e3, 0.55},
 };
 constexpr Candidate kPlainCandidates[] = {
     {{false, 128, 128, 32, 8, 8}, 172e3, 3.9}, {{false, 128, 128, 16, 8, 8}, 160e3, 2.0},
@@ -34,12 +35,12 @@ constexpr double kBytesPerMicrosecond = 12e3;  // for each compute unit
 
 int64_t tiles(int64_t size, int64_t tile) { return (size + tile - 1) / tile; }
 
-int workgroup_bytes(const Tiling& tiling, const Target& target, int drained = 1) {
+int workgroup_bytes(const Tiling& tiling, const Target& target, Drain drain = {}) {
   const int operands = (tiling.rows + tiling.columns) * tiling.depth;
   const int lines = std::max(tiling.rows, tiling.depth) + std::max(tiling.columns, tiling.depth);
   const int tiles = operands * (tiling.matrix_units ? 2 : 4) + 16 * lines;
   const int unit = tiling.matrix_units ? target.matrix_tile : 0;
-  return tiles + tiling.parts() * tiling.slices * unit * (drained * unit + 4) * 4;
+  return tiles + tiling.parts() * unit * (drain.fragments * unit + 4 * drain.padding) * 4;
 }
 
 // Small matrix tiles go with narrow subgroups: more of them keep each one's share of fragments.
@@ -77,13 +78,16 @@ double microseconds(const Work& work, const Tiling& tiling, const Candidate& can
 
 }  // namespace
 
-int drained_together(const Tiling& tiling, const Target& target) {
+Drain choose_drain(const Tiling& tiling, const Target& target) {
+  const auto resident = [&](Drain drain) {
+    return target.resident_groups(workgroup_bytes(tiling, target, drain));
+  };
   const int across = tiling.part_columns / target.matrix_tile;
-  int run = std::min(across, 4);
-  while (run > 1 &&
-         (across % run != 0 || workgroup_bytes(tiling, target, run) > target.max_workgroup_bytes))
-    --run;
-  return run;
+  for (int fragments = std::min(across, 4); fragments > 0; --fragments) {
+    const Drain padded{fragments, 1};
+    if (across % fragments == 0 && resident(padded) == resident({})) return padded;
+  }
+  return {};
 }
 
 Tiling choose_tiling(const ProductSizes& sizes, bool matrix_units, const Target& target) {

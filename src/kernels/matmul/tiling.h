@@ -13,7 +13,7 @@ struct Tiling {
   // What one subgroup (with matrix units) or one thread (without) computes.
   int part_rows;
   int part_columns;
-  int slices = 1;  // teams within the workgroup that share out the depth
+  int slices = 1;  // teams of threads that share out the depth; not with matrix units
   int splits = 1;  // workgroups that share out the depth; a later map adds their results
 
   int parts() const { return rows / part_rows * (columns / part_columns); }
@@ -24,8 +24,14 @@ struct Tiling {
 
 Tiling choose_tiling(const ProductSizes& sizes, bool matrix_units, const Target& target);
 
-// How many fragments a subgroup hands to the epilogue at once. More write longer runs.
-int drained_together(const Tiling& tiling, const Target& target);
+// The workgroup memory through which a subgroup hands its sums to the epilogue.
+struct Drain {
+  int fragments = 1;  // more write longer runs
+  int padding = 0;    // in vectors, against bank conflicts
+};
+
+// The best that leaves room for as many workgroups on a compute unit as the smallest does.
+Drain choose_drain(const Tiling& tiling, const Target& target);
 
 // The kernel for a product whose operands and tiling are settled.
 std::shared_ptr<const Primitive> tiled_product(const Tiling& tiling);

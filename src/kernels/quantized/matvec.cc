@@ -58,7 +58,7 @@ struct VectorWork {
   int64_t columns;
   int rows;
   int matrices;
-  int limbs;  // bytes for each element of the input; 0 keeps it in f32
+  bool integers;
 };
 
 // What a workgroup and its threads take on. The names are those of matvec.wgsl.
@@ -74,7 +74,7 @@ struct Teams {
 };
 
 int64_t shared_bytes(const VectorWork& work, const Teams& t) {
-  const int chunk = work.limbs > 0 ? work.chunk * work.limbs + 8 : work.chunk * 4 + 16;
+  const int chunk = work.chunk * (work.integers ? 2 : 4) + 16;
   return int64_t{t.rows} *
          (t.lanes * t.steps * chunk + t.threads / t.subgroup * (work.matrices * t.columns + 1) * 4);
 }
@@ -86,24 +86,25 @@ Teams choose_teams(const VectorWork& work, const Target& target) {
   const int subgroup = usable_subgroup(target);
   Teams teams{subgroup, std::max(subgroup, 32), 256, work.rows};
   while (teams.rows > 1 && shared_bytes(work, teams) > target.max_workgroup_bytes) teams.rows /= 2;
-  const auto grow = [&](int Teams::* setting) {
-    Teams larger = teams;
-    larger.*setting *= 2;
-    const bool keeps_busy = setting == &Teams::steps
-                                ? int64_t{teams.steps} * teams.lanes < work.chunks
-                                : work.columns * teams.rows >= larger.width() * target.compute_units * 3 / 2;
-    if (!keeps_busy || larger.steps * larger.columns > loads || larger.columns > 4 ||
-        larger.threads > std::min(target.max_workgroup_threads, 512) ||
-        shared_bytes(work, larger) > target.max_workgroup_bytes) {
-      return false;
+  const auto double_while = [&](int Teams::* setting, const auto& wanted) {
+    for (Teams larger = teams; wanted(); teams = larger) {
+      larger.*setting *= 2;
+      if (larger.steps * larger.columns > loads || larger.threads > target.max_workgroup_threads ||
+          shared_bytes(work, larger) > target.max_workgroup_bytes) {
+        return;
+      }
     }
-    teams = larger;
-    return true;
   };
-  for (const auto setting : {&Teams::steps, &Teams::threads, &Teams::columns}) {
-    while (grow(setting)) {
-    }
-  }
+  const auto groups = [&] { return work.columns / teams.width(); };
+  double_while(&Teams::steps, [&] { return int64_t{teams.steps} * teams.lanes < work.chunks; });
+  // A long input takes longer to prepare, so more teams share it.
+  double_while(&Teams::threads, [&] {
+    return teams.threads < 512 && teams.steps * teams.rows > 4 &&
+           groups() >= 2 * target.compute_units;
+  });
+  double_while(&Teams::columns, [&] {
+    return teams.columns < 4 && groups() >= (teams.rows > 1 ? 2 : 3) * target.compute_units;
+  });
   return teams;
 }
 
@@ -111,12 +112,12 @@ Teams choose_teams(const VectorWork& work, const Target& target) {
 // so does taking two matrices that gate each other.
 class QuantizedVectorProduct : public Primitive {
  public:
-  QuantizedVectorProduct(int bits, int64_t block_size, int limbs, bool normalizes)
-      : bits_(bits), block_size_(block_size), limbs_(limbs), normalizes_(normalizes) {}
+  QuantizedVectorProduct(int bits, int64_t block_size, bool integers, bool normalizes)
+      : bits_(bits), block_size_(block_size), integers_(integers), normalizes_(normalizes) {}
 
   std::string describe() const override {
     return fmt::format("matvec {} bits, blocks of {}{}{}", bits_, block_size_,
-                       limbs_ > 0 ? ", integer" : "", normalizes_ ? ", normalising" : "");
+                       integers_ ? ", integer" : "", normalizes_ ? ", normalising" : "");
   }
 
   void generate(KernelWriter& kernel) const override {
@@ -126,7 +127,7 @@ class QuantizedVectorProduct : public Primitive {
     const int matrices = matrix_count(kernel.node());
     const int64_t chunks = ceil_div(depth, chunk()).pin();
     const Teams teams = choose_teams(
-        {bits_, chunk(), chunks, columns.hint(), rows.is(1) ? 1 : 4, matrices, limbs_},
+        {bits_, chunk(), chunks, columns.hint(), rows.is(1) ? 1 : 4, matrices, integers_},
         kernel.target());
     const int pass_octets = teams.lanes * teams.steps * chunk() / 8;
     const Dim row_teams = ceil_div(rows, teams.rows);
@@ -159,7 +160,7 @@ class QuantizedVectorProduct : public Primitive {
 
     kernel.set("BITS", bits_);
     kernel.set("NIBBLES", static_cast<int>(bits_ == 4));
-    kernel.set("LIMBS", limbs_);
+    kernel.set("INTEGERS", static_cast<int>(integers_));
     kernel.set("CHUNKS", chunks);
     kernel.set("OCTETS", chunk() / 8);
     kernel.set("THREADS", teams.threads);
@@ -199,14 +200,13 @@ class QuantizedVectorProduct : public Primitive {
 
   int bits_;
   int64_t block_size_;
-  int limbs_;
+  bool integers_;
   bool normalizes_;
 };
 
-// Three bytes hold f16 values as exactly as an f32 sum of them would.
-int limbs_for(DType dtype, int bits, const Target& target) {
-  const bool suits = dtype == DType::F16 && bits >= 4 && usable_subgroup(target) >= kMaxChunk / 8;
-  return suits && target.byte_dots ? 3 : 0;
+bool takes_integers(DType dtype, const QuantizedMatrix& w, const Target& target) {
+  return w.may_round_input && dtype == DType::F16 && w.bits >= 4 && target.byte_dots &&
+         usable_subgroup(target) >= kMaxChunk / 8;
 }
 
 bool can_pair(const Node& a, const Node& b) {
@@ -258,7 +258,7 @@ Value multiply_few_rows(Value x, const QuantizedMatrix& w) {
   const int64_t rereads = 2 + columns.hint() / 8;
   const std::optional<Normalized> norm = as_normalized(x);
   return x.graph().kernel(
-      std::make_shared<QuantizedVectorProduct>(w.bits, w.block_size, limbs_for(x.dtype(), w.bits, x.graph().target()), norm.has_value()), x.dtype(),
+      std::make_shared<QuantizedVectorProduct>(w.bits, w.block_size, takes_integers(x.dtype(), w, x.graph().target()), norm.has_value()), x.dtype(),
       {x.dim(0), columns},
       {Operand(
            x.shape(), [&](const Index& i) { return norm ? norm->x.at(i) : x.at(i); }, rereads),

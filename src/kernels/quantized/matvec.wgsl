@@ -11,7 +11,7 @@ var<workgroup> partial: array<f32, ${THREADS} / ${SUBGROUP} * SUMS>;
 var<workgroup> partial_squares: array<f32, ${THREADS} / ${SUBGROUP} * ${ROWS}>;
 #end
 
-#if LIMBS
+#if INTEGERS
 #include quantized/integer_dot.wgsl
 #else
 #include quantized/float_dot.wgsl

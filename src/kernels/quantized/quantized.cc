@@ -7,7 +7,18 @@
 namespace fuselage {
 namespace {
 
-constexpr int kMaxRows = 8;  // beyond this, tiles repay their padding
+// Beyond this, tiles repay their padding.
+int few_rows(Value x) { return x.dtype() == DType::F16 && x.graph().target().matrix_tile > 0 ? 4 : 8; }
+
+// As code_as_float of code_in. The code stays where it is in its half of the word, under an
+// exponent that gives its lowest bit the value 1, which saves a shift.
+Expr real_code_in(const Expr& word, const Expr& position, int bits) {
+  const Expr place = position % (16 / bits) * bits;
+  const Expr half = word >> position / (16 / bits) % 2 * 16;
+  const Expr exponent = cast(Type::U32, 150 - place) << 23;
+  const Expr code = half & Expr::literal(Type::U32, (1 << bits) - 1) << place;
+  return bitcast(Type::F32, code | exponent) - bitcast(Type::F32, exponent);
+}
 
 }  // namespace
 
@@ -41,15 +52,15 @@ Value multiply_quantized(Value x, const QuantizedMatrix& w) {
   Graph& graph = x.graph();
   const Shape shape = {x.dim(0), w.words.dim(0)};
   if (x.empty() || w.words.empty()) return fill(graph, x.dtype(), shape, 0);
-  if (w.whole_zeros && !w.block_of && x.dim(0) <= kMaxRows)
+  if (w.whole_zeros && !w.block_of && x.dim(0) <= few_rows(x))
     return multiply_few_rows(join_gate(x), w);
   const auto weight = [&](const Expr&, const Expr& k, const Expr& n) {
     const Expr block =
         w.block_of ? checked_index(graph, w.block_of.at({k}), ceil_div(x.dim(1), w.block_size))
                    : k / w.block_size;
-    const Expr code = code_in(w.words.at({n, k / (32 / w.bits)}), k, w.bits);
+    const Expr word = w.words.at({n, k / (32 / w.bits)});
     // A compiler may merge the two subtractions, which would round a fractional zero.
-    const Expr real = w.whole_zeros ? code_as_float(code) : cast(Type::F32, code);
+    const Expr real = w.whole_zeros ? real_code_in(word, k, w.bits) : cast(Type::F32, code_in(word, k, w.bits));
     return (real - w.zero(n, block)) * w.scale(n, block);
   };
   return reshape(

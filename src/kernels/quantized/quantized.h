@@ -16,6 +16,7 @@ struct QuantizedMatrix {
   BlockElement zero;  // F32
   bool whole_zeros;   // each is an integer in the range of the codes
   Value block_of;     // [depth]; if null, blocks are runs of `block_size`
+  bool may_round_input = false;  // to integers, in blocks
 };
 
 // The bytes of a U8 tensor, whose count is a multiple of 4, as U32 in one dimension.

@@ -8,31 +8,35 @@
 namespace fuselage {
 namespace {
 
+constexpr int kRowVector = 8;
+
 // Operands: address, value, mask.
 class Scatter : public Primitive {
  public:
-  explicit Scatter(Combine combine) : combine_(combine) {}
+  Scatter(Combine combine, bool repeatable) : combine_(combine), repeatable_(repeatable) {}
   std::string describe() const override {
-    return fmt::format("scatter {}", static_cast<int>(combine_));
+    return fmt::format("scatter {}{}", static_cast<int>(combine_), repeatable_ ? ", rows" : "");
   }
   bool takes_epilogue() const override { return false; }
-
+  bool is_repeatable() const override { return repeatable_; }
   void generate(KernelWriter& kernel) const override {
-    const Shape& extents = kernel.operand(0).extents;
-    const int width = !extents.empty() && extents.back().surely_multiple_of(4) ? 4 : 1;
-    const Dim count = product(extents) / width;
-    const auto element = [&](const Index& p, int lane) {
-      const Index at = unflatten(p[0] * width + lane, extents);
-      const Expr mask = kernel.read(2, at);
-      return Element{kernel.read(0, at), kernel.read(1, at, mask), mask};
-    };
-    kernel.store("visit", {{count}}, width, element, combine_);
-    launch_each(kernel, count);
+    launch_each(kernel, write_updates(kernel, "visit"));
   }
+  Combine combine() const { return combine_; }
 
  private:
   Combine combine_;
+  bool repeatable_;
 };
+
+// Whether the updates are whole rows of `base`, made of whole vectors.
+bool writes_rows(Value base, const Shape& extents, const Update& each) {
+  if (extents.empty() || !each.mask.is_true() || !extents.back().surely_multiple_of(kRowVector))
+    return false;
+  const Expr column = coordinates(extents).back();
+  const Expr row_start = flatten(each.coords, base.shape()) - column;
+  return (row_start->vars & column->vars) == 0 && (row_start % kRowVector).as_integer() == 0;
+}
 
 using Updates = std::function<Update(const Index&)>;
 
@@ -86,6 +90,21 @@ Value extreme_wide(Value base, const Shape& extents, const Updates& update, Comb
 
 }  // namespace
 
+Dim write_updates(KernelWriter& kernel, std::string name) {
+  const auto& primitive = dynamic_cast<const Scatter&>(*kernel.node().primitive);
+  const Shape& extents = kernel.operand(0).extents;
+  int width = !extents.empty() && extents.back().surely_multiple_of(4) ? 4 : 1;
+  if (primitive.is_repeatable()) width = kRowVector;
+  Dim count = product(extents) / width;
+  const auto element = [&](const Index& p, int lane) {
+    const Index at = unflatten(p[0] * width + lane, extents);
+    const Expr mask = kernel.read(2, at);
+    return Element{kernel.read(0, at), kernel.read(1, at, mask), mask};
+  };
+  kernel.store(std::move(name), {{count}}, width, element, primitive.combine());
+  return count;
+}
+
 Value scatter(Value base, const Shape& extents, const std::function<Update(const Index&)>& update,
               Combine combine) {
   if (base.empty() || product(extents) == 0) return base;
@@ -99,8 +118,9 @@ Value scatter(Value base, const Shape& extents, const std::function<Update(const
   const auto operand = [&](const Expr& body) {
     return Operand(extents, [&](const Index&) { return body; });
   };
+  const bool repeatable = each.distinct && combine == Combine::Replace && writes_rows(base, extents, each);
   return base.graph().update(
-      std::make_shared<Scatter>(combine), base,
+      std::make_shared<Scatter>(combine, repeatable), base,
       {operand(flatten(each.coords, base.shape())), operand(each.value), operand(each.mask)});
 }
 

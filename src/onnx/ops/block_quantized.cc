@@ -9,6 +9,8 @@
 namespace fuselage::onnx {
 namespace {
 
+constexpr int64_t kInt8Accuracy = 4;
+
 Reason decline_format(int64_t bits, int64_t block_size) {
   if (bits != 2 && bits != 4 && bits != 8)
     return fmt::format("it has {} bits, not 2, 4 or 8", bits);
@@ -57,7 +59,7 @@ Value matmul_n_bits(Lowering& c) {
   const Value flat = multiply_quantized(
       reshape(x, {product(rows), depth}),
       {reshape(as_words(c.input(1)), {columns, words}), bits, block_size, scale, zero_point,
-       packed_zeros || !c.has_input(3), c.has_input(4) ? c.input(4) : Value()});
+       packed_zeros || !c.has_input(3), c.has_input(4) ? c.input(4) : Value(), c.node.integer("accuracy_level", 0) == kInt8Accuracy});
   const Value result = reshape(flat, join(rows, {columns}));
   if (!c.has_input(5)) return result;
   require_shape(c.input(5), {columns}, "the bias");

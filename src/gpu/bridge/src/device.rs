@@ -48,7 +48,7 @@ pub unsafe extern "C" fn fb_device_open(
             | Features::PIPELINE_CACHE
             | Features::TIMESTAMP_QUERY;
         if matrix_tile(adapter) > 0 {
-            wanted |= Features::EXPERIMENTAL_COOPERATIVE_MATRIX;
+            wanted |= Features::EXPERIMENTAL_COOPERATIVE_MATRIX | Features::PASSTHROUGH_SHADERS;
         }
         let descriptor = wgpu::DeviceDescriptor {
             required_features: adapter.features() & wanted,

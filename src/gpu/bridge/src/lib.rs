@@ -6,6 +6,7 @@ mod device;
 mod failure;
 mod native;
 mod resource;
+mod rolled;
 mod submit;
 
 /// Moves `value` to the heap and hands its address to C.

@@ -2,7 +2,7 @@
 
 use crate::device::Device;
 use crate::failure::{attempt, check, Failure, Status};
-use crate::{array, give, release};
+use crate::{array, give, release, rolled};
 use std::ffi::c_void;
 use std::num::NonZeroU64;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -179,6 +179,7 @@ pub struct PipelineSource {
     binding_count: usize,
     immediate_bytes: u32,
     checked: u32,
+    rolled: u32,
     compiled: *const u8,
     compiled_size: usize,
     keep_compiled: Option<unsafe extern "C" fn(*mut c_void, *const u8, usize)>,
@@ -211,7 +212,10 @@ pub unsafe extern "C" fn fb_pipeline_create(
         };
         let mut checks = wgpu::ShaderRuntimeChecks::all(source.checked != 0);
         checks.force_loop_bounding = false;
-        let module = gpu.create_shader_module_trusted(descriptor, checks);
+        let module = (source.rolled != 0 && source.checked == 0)
+            .then(|| rolled::create_module(gpu, wgsl))
+            .flatten()
+            .unwrap_or_else(|| gpu.create_shader_module_trusted(descriptor, checks));
         if let Err(Failure(status, mut text)) = check() {
             for message in pollster::block_on(module.get_compilation_info()).messages {
                 text = format!("{text}\n{}", message.message);
