@@ -74,9 +74,7 @@ class Worker:
     def _start(self) -> tuple[BaseProcess, Connection]:
         context = multiprocessing.get_context("spawn")
         ours, theirs = context.Pipe()
-        process = context.Process(
-            target=_serve, args=(self._contender, theirs), daemon=True
-        )
+        process = context.Process(target=_serve, args=(self._contender, theirs), daemon=True)
         process.start()
         theirs.close()
         self._child = (process, ours)

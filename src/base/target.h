@@ -9,8 +9,8 @@ struct Target {
   bool f16 = false;
   bool i64 = false;
   bool byte_dots = false;  // whether a dot product of four bytes is one instruction
-  int subgroup_size = 0;  // 0 where there are no subgroups, or their size is only a range
-  int matrix_tile = 0;    // edge of a cooperative matrix; nonzero needs f16 and a subgroup size
+  int subgroup_size = 0;   // 0 where there are no subgroups, or their size is only a range
+  int matrix_tile = 0;     // edge of a cooperative matrix; nonzero needs f16 and a subgroup size
   int max_storage_buffers = 8;
   int max_workgroup_bytes = 16384;
   int max_workgroup_threads = 256;

@@ -117,8 +117,8 @@ SubmissionPtr Context::submit(std::span<const Command> commands, const Buffer* t
   auto submission = std::make_shared<Submission>();
   submission->began = ++clock_;
   FbSubmission* handle = nullptr;
-  check(fb_submit(device(), recording ? recording->handle.get() : nullptr, encoded.data(), encoded.size(),
-                  timestamps ? timestamps->handle : nullptr, &handle),
+  check(fb_submit(device(), recording ? recording->handle.get() : nullptr, encoded.data(),
+                  encoded.size(), timestamps ? timestamps->handle : nullptr, &handle),
         "submitting work to the GPU");
   submission->handle.reset(handle);
   submission->ended = ++clock_;

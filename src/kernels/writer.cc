@@ -245,8 +245,8 @@ void KernelWriter::print_store(const Accessor& accessor, std::span<const Element
     const int64_t window_size = target_.max_binding_bytes * 8 / unit_bits;
     for (int window = 0; window < output.source.windows; ++window) {
       const Expr at = position - window * window_size;
-      const Expr mask =
-          unpack(run[0].mask) & (output.source.windows == 1 ? Expr(true) : in_range(at, window_size));
+      const Expr mask = unpack(run[0].mask) &
+                        (output.source.windows == 1 ? Expr(true) : in_range(at, window_size));
       const std::string place =
           fmt::format("b{}[u32({})]", output.source.binding + window, printer.value(at));
       printer.statement(
@@ -363,7 +363,8 @@ std::string KernelWriter::print_declarations() {
   };
   for (size_t i = 0; i < shader_.bindings.size(); ++i) {
     const bool writes = shader_.bindings[i].writes;
-    const OutputForm form = shader_.bindings[i].node == outputs_[0].node ? outputs_[0].form : OutputForm::Words;
+    const OutputForm form =
+        shader_.bindings[i].node == outputs_[0].node ? outputs_[0].form : OutputForm::Words;
     std::string element = wgsl_words(words_[i]);
     if (form == OutputForm::Halves) element = "f16";
     if (form == OutputForm::Atomic) element = "atomic<u32>";

@@ -134,7 +134,7 @@ class KernelWriter {
   Parameters parameters_;
   std::deque<Accessor> accessors_;
   std::vector<Source> sources_;
-  std::vector<int> words_;  // per binding
+  std::vector<int> words_;       // per binding
   std::vector<Output> outputs_;  // the group's own, then its updates
   size_t current_ = 0;
   bool reports_faults_ = false;

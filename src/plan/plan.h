@@ -50,7 +50,7 @@ struct Plan {
   std::vector<Step> steps;
   std::vector<PlanConstant> constants;
   std::vector<PlanOutput> outputs;
-  std::vector<Place> callers;  // the inputs and outputs that steps bind
+  std::vector<Place> callers;           // the inputs and outputs that steps bind
   std::vector<std::vector<Dim>> slots;  // the byte sizes of the tensors that take turns in each
   int64_t uniform_bytes = 0;
   bool reports_faults = false;

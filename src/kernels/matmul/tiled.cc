@@ -54,8 +54,7 @@ class TiledProduct : public Primitive {
       kernel.set("DRAIN_PADDING", padding);
       kernel.set("RUN", run);
       kernel.set("RUNS", tiling_.part_columns / unit / run);
-      kernel.set("DRAIN_STEPS",
-                 ceil_div(run * unit * unit / 8, kernel.target().subgroup_size));
+      kernel.set("DRAIN_STEPS", ceil_div(run * unit * unit / 8, kernel.target().subgroup_size));
       kernel.set("SUBGROUP", kernel.target().subgroup_size);
       kernel.use_matrix_units();
     }

@@ -190,11 +190,11 @@ class QuantizedVectorProduct : public Primitive {
           if (lane >= words) return zero(Type::U32);
           return kernel.read(kWords + shift, {min(p[0], last_column), p[1] * words + lane});
         });
-    kernel.function(
-        fmt::format("block{}", matrix), at, Type::F32, 2, [&](const Index& p, int lane) {
-          return kernel.read((lane == 0 ? kScale : kZero) + shift,
-                             {min(p[0], last_column), p[1] / (block_size_ / chunk())});
-        });
+    kernel.function(fmt::format("block{}", matrix), at, Type::F32, 2,
+                    [&](const Index& p, int lane) {
+                      return kernel.read((lane == 0 ? kScale : kZero) + shift,
+                                         {min(p[0], last_column), p[1] / (block_size_ / chunk())});
+                    });
     kernel.split_off_fetches();
   }
 
@@ -258,8 +258,9 @@ Value multiply_few_rows(Value x, const QuantizedMatrix& w) {
   const int64_t rereads = 2 + columns.hint() / 8;
   const std::optional<Normalized> norm = as_normalized(x);
   return x.graph().kernel(
-      std::make_shared<QuantizedVectorProduct>(w.bits, w.block_size, takes_integers(x.dtype(), w, x.graph().target()), norm.has_value()), x.dtype(),
-      {x.dim(0), columns},
+      std::make_shared<QuantizedVectorProduct>(
+          w.bits, w.block_size, takes_integers(x.dtype(), w, x.graph().target()), norm.has_value()),
+      x.dtype(), {x.dim(0), columns},
       {Operand(
            x.shape(), [&](const Index& i) { return norm ? norm->x.at(i) : x.at(i); }, rereads),
        Operand(

@@ -8,7 +8,9 @@ namespace fuselage {
 namespace {
 
 // Beyond this, tiles repay their padding.
-int few_rows(Value x) { return x.dtype() == DType::F16 && x.graph().target().matrix_tile > 0 ? 4 : 8; }
+int few_rows(Value x) {
+  return x.dtype() == DType::F16 && x.graph().target().matrix_tile > 0 ? 4 : 8;
+}
 
 // As code_as_float of code_in. The code stays where it is in its half of the word, under an
 // exponent that gives its lowest bit the value 1, which saves a shift.
@@ -60,7 +62,8 @@ Value multiply_quantized(Value x, const QuantizedMatrix& w) {
                    : k / w.block_size;
     const Expr word = w.words.at({n, k / (32 / w.bits)});
     // A compiler may merge the two subtractions, which would round a fractional zero.
-    const Expr real = w.whole_zeros ? real_code_in(word, k, w.bits) : cast(Type::F32, code_in(word, k, w.bits));
+    const Expr real =
+        w.whole_zeros ? real_code_in(word, k, w.bits) : cast(Type::F32, code_in(word, k, w.bits));
     return (real - w.zero(n, block)) * w.scale(n, block);
   };
   return reshape(

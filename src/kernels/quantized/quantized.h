@@ -13,9 +13,9 @@ struct QuantizedMatrix {
   int bits;
   int64_t block_size;  // a power of two, 16 or more
   BlockElement scale;
-  BlockElement zero;  // F32
-  bool whole_zeros;   // each is an integer in the range of the codes
-  Value block_of;     // [depth]; if null, blocks are runs of `block_size`
+  BlockElement zero;             // F32
+  bool whole_zeros;              // each is an integer in the range of the codes
+  Value block_of;                // [depth]; if null, blocks are runs of `block_size`
   bool may_round_input = false;  // to integers, in blocks
 };
 

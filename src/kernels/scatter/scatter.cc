@@ -118,7 +118,8 @@ Value scatter(Value base, const Shape& extents, const std::function<Update(const
   const auto operand = [&](const Expr& body) {
     return Operand(extents, [&](const Index&) { return body; });
   };
-  const bool repeatable = each.distinct && combine == Combine::Replace && writes_rows(base, extents, each);
+  const bool repeatable =
+      each.distinct && combine == Combine::Replace && writes_rows(base, extents, each);
   return base.graph().update(
       std::make_shared<Scatter>(combine, repeatable), base,
       {operand(flatten(each.coords, base.shape())), operand(each.value), operand(each.mask)});

@@ -59,7 +59,8 @@ Value matmul_n_bits(Lowering& c) {
   const Value flat = multiply_quantized(
       reshape(x, {product(rows), depth}),
       {reshape(as_words(c.input(1)), {columns, words}), bits, block_size, scale, zero_point,
-       packed_zeros || !c.has_input(3), c.has_input(4) ? c.input(4) : Value(), c.node.integer("accuracy_level", 0) == kInt8Accuracy});
+       packed_zeros || !c.has_input(3), c.has_input(4) ? c.input(4) : Value(),
+       c.node.integer("accuracy_level", 0) == kInt8Accuracy});
   const Value result = reshape(flat, join(rows, {columns}));
   if (!c.has_input(5)) return result;
   require_shape(c.input(5), {columns}, "the bias");

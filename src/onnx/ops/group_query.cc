@@ -96,7 +96,8 @@ Value append(Lowering& c, size_t past_input, Value tokens, const Lengths& length
   return scatter(base, tokens.shape(), [&](const Index& i) {
     // With one check for both caches, their updates share no buffer and run side by side.
     const Expr past = past_input == kPastKey ? lengths.checked_past(i[0]) : lengths.past(i[0]);
-    return Update{.coords = {i[0], i[1], past + i[2], i[3]}, .value = tokens.at(i), .distinct = true};
+    return Update{
+        .coords = {i[0], i[1], past + i[2], i[3]}, .value = tokens.at(i), .distinct = true};
   });
 }
 
