@@ -16,6 +16,11 @@ std::optional<std::vector<Dim>> Lowering::integers(size_t index, std::string_vie
   return std::vector<Dim>(values.begin(), values.end());
 }
 
+Dim Lowering::integer(size_t index) const {
+  require(input(index).size() == 1, "input {} must have exactly one element", index);
+  return integers(index)[0];
+}
+
 Expr Lowering::scalar(size_t index) const {
   require(input(index).size() == 1, "input {} must have exactly one element", index);
   return input(index).at(Index(input(index).rank(), 0));

@@ -35,6 +35,7 @@ struct Lowering {
   // The elements of a small input, for use as sizes. If the GPU computes them, the plan is cut
   // before this node, so ask only for what decides a shape; read other operands with `at`.
   std::vector<Dim> integers(size_t index) const { return host.integers(input(index)); }
+  Dim integer(size_t index) const;  // of an input that must have exactly one
   std::vector<double> reals(size_t index) const { return host.reals(input(index)); }
   // From an input if there is one, else from the attribute that older opsets had.
   std::optional<std::vector<Dim>> integers(size_t index, std::string_view attribute) const;

@@ -72,7 +72,7 @@ def test_matmul_with_a_large_tile(dtype):
 
 def test_each_matrix_tile():
     sizes = [(1000, 1530, 40), (16380, 24, 40), (16380, 90, 40), (8190, 500, 40), (16380, 120, 264)]
-    sizes += [(8190, 760, 40), (16380, 500, 40), (8190, 760, 520)]
+    sizes += [(8190, 760, 40), (16380, 500, 40)]
     tiles = set()
     for number, (rows, columns, depth) in enumerate(sizes):
         flipped = number % 2

@@ -126,6 +126,9 @@ class FusedAttention : public Primitive {
     if (blocks_.matrix_units) {
       const int unit = kernel.target().matrix_tile;
       const int parts = kernel.target().subgroup_size / unit;
+      const bool causal = (kernel.operand(kEndKey).body->vars & 2) != 0;  // the query's coordinate
+      kernel.set("CAUSAL", static_cast<int>(causal));
+      if (causal) kernel.set("BATCH", shape[0]);
       kernel.set("UNIT", unit);
       kernel.set("PARTS", parts);
       kernel.set("DEPTH_UNITS", blocks_.depth / unit);

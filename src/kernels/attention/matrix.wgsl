@@ -43,9 +43,14 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
   if (group >= ${GROUPS}) {
     return;
   }
+#if CAUSAL
+  // The last queries of every head go first, as they have the most keys.
+  let batch = group % ${BATCH};
+  let query_block = ${QUERY_BLOCKS} - 1 - group / ${BATCH};
+#else
   let batch = group / ${QUERY_BLOCKS};
-  // Last queries first: under a causal mask they have the most keys.
-  let query_block = ${QUERY_BLOCKS} - 1 - group % ${QUERY_BLOCKS};
+  let query_block = group % ${QUERY_BLOCKS};
+#end
   let top = subgroup * ${UNIT};
   let row = top + lane % ${UNIT};
   let query = query_block * ${QUERIES} + row;

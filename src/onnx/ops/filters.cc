@@ -7,15 +7,10 @@
 namespace fuselage::onnx {
 namespace {
 
-Dim single_integer(Lowering& c, size_t index) {
-  require(c.input(index).size() == 1, "input {} must have exactly one element", index);
-  return c.integers(index)[0];
-}
-
 // a0 - a1 cos(t) + a2 cos(2t), written in sin(t / 2) so that the ends do not cancel.
 void add_window(OperatorTable& table, std::string_view name, double a0, double a1, double a2) {
   table.add_value(name, [=](Lowering& c) {
-    const Dim size = single_integer(c, 0);
+    const Dim size = c.integer(0);
     const Dim period = c.node.flag("periodic", true) ? size : size - 1;
     return c.graph.map(c.output_type(), {size}, [&](const Index& i) {
       const Expr sine = sin(cast(Type::F32, min(i[0], period - i[0])) * std::numbers::pi / period);
@@ -26,9 +21,9 @@ void add_window(OperatorTable& table, std::string_view name, double a0, double a
 }
 
 Value mel_weight_matrix(Lowering& c) {
-  const int64_t bands = single_integer(c, 0).pin();
-  const int64_t length = single_integer(c, 1).pin();
-  const int64_t rate = single_integer(c, 2).pin();
+  const int64_t bands = c.integer(0).pin();
+  const int64_t length = c.integer(1).pin();
+  const int64_t rate = c.integer(2).pin();
   require(bands >= 0 && length > 0 && rate > 0 && bands < 65536 && length < kMaxElements,
           "the number of bins, the DFT length or the sample rate is out of range");
   const auto mel = [&](size_t index) { return std::log10(1 + c.reals(index).at(0) / 700); };

@@ -8,8 +8,7 @@ namespace {
 constexpr float kResidue = 1e-15F;
 
 Dim size_input(const Lowering& c, size_t index, std::string_view name) {
-  require(c.input(index).size() == 1, "{} must have exactly one element", name);
-  const Dim size = c.integers(index)[0];
+  const Dim size = c.integer(index);
   require(size > 0, "{} must be positive", name);
   return size;
 }
