@@ -76,8 +76,8 @@ class Primitive {
   virtual bool takes_epilogue() const { return true; }
   // Whether it updates its base with whole vectors, and with the same result however often it runs.
   virtual bool is_repeatable() const { return false; }
-  // Whether each of its workgroups can first make such updates to the tensors that it reads.
-  virtual bool takes_updates() const { return false; }
+  // Whether each of its workgroups can make such updates before it reads this operand.
+  virtual bool takes_updates_to(size_t /*operand*/) const { return false; }
 };
 
 // Where a map's elements live.

@@ -29,6 +29,18 @@ std::vector<const Node*> reads_of(const Group& group, const MemoryMap& memory) {
   return reads;
 }
 
+bool takes(const Node& kernel, const Node& update, const MemoryMap& memory) {
+  bool taken = false;
+  for (size_t at = 0; kernel.primitive && at < kernel.operands.size(); ++at) {
+    bool reads = false;
+    visit(memory.resolve(kernel.operands[at].body),
+          [&](const Expr& part) { reads |= part->node == &update; });
+    if (reads && !kernel.primitive->takes_updates_to(at)) return false;
+    taken |= reads;
+  }
+  return taken;
+}
+
 bool has_bindings_for(const Group& group, const MemoryMap& memory, const Target& target) {
   int bindings = window_count(*group.output, target) + 1;  // and the fault flag
   for (const Node* node : reads_of(group, memory)) bindings += window_count(*node, target);
@@ -45,7 +57,7 @@ void absorb_updates(Schedule& schedule, const Target& target) {
     if (!unread.empty()) {
       for (const Node* node : reads_of(group, schedule.memory)) {
         const auto update = unread.extract(node);
-        if (!update || primitive == nullptr || !primitive->takes_updates()) continue;
+        if (!update || !takes(*group.root, *node, schedule.memory)) continue;
         Group joined = group;
         joined.updates.push_back(node);
         if (product(node->operands[0].extents) > kMaxUpdatedElements ||

@@ -1,5 +1,7 @@
-// Guesses a stretch's next run from its last two, so that it can be encoded while the GPU works.
+// Guesses a stretch's next run from the latest, so that it can be encoded while the GPU works.
 #pragma once
+
+#include <deque>
 
 #include "plan/loaded_plan.h"
 
@@ -16,7 +18,7 @@ struct Situation {
 };
 
 // Sizes are taken to change by the same step in every run, as they do while text is generated.
-// Buffers are taken to stay or to alternate, as they do when each is freed after its successor.
+// Buffers are taken to come round in a short cycle, as when each is freed after its successor.
 class Forecast {
  public:
   bool foresaw(const Situation& now) const { return next_ == now; }
@@ -24,7 +26,7 @@ class Forecast {
   const Situation& next() const { return next_; }
 
  private:
-  Situation latest_;
+  std::deque<Situation> history_;  // of one plan, latest first
   Situation next_;
 };
 

@@ -137,8 +137,12 @@ std::vector<gpu::RecordingPtr> Workspace::record(const LoadedPlan& loaded, const
     if (!commands_.empty()) recordings.push_back(device_.record(commands_));
     commands_.clear();
   };
-  if (!loaded.plan.env->holds(guess.symbols) || !encode(loaded, guess, kRecordedGrowth, flush))
-    return {};
+  try {
+    if (!loaded.plan.env->holds(guess.symbols) || !encode(loaded, guess, kRecordedGrowth, flush))
+      return {};
+  } catch (const Error&) {
+    return {};  // Sizes that no run has had must not fail the one that is under way.
+  }
   flush();
   if (std::ranges::count(recordings, nullptr) > 0) recordings.clear();
   return recordings;

@@ -83,3 +83,19 @@ def test_buffers_may_be_freed_after_they_were_encoded():
         assert run_counts(session, [8] * 6)[-1]
         new_session()  # Closing a session frees the device's idle buffers.
         gc.collect()
+
+
+def test_rebound_inputs_are_foreseen():
+    inputs = {name: random(2000) for name in "abc"}
+    session = Session(make_model(node("Sum", "a,b,c"), inputs))
+    binding = session.ort.io_binding()
+    binding.bind_output("y")
+    recorded = []
+    for seed in range(16):
+        values = random(3, 2000, seed=seed)
+        for name, value in zip("abc", values, strict=True):
+            binding.bind_cpu_input(name, value)
+        session.ort.run_with_iobinding(binding)
+        assert_close(binding.copy_outputs_to_cpu()[0], values.sum(0))
+        recorded.append(session.counters()["dispatches_recorded_ahead"])
+    assert recorded[-1] - recorded[-5] == 4

@@ -29,7 +29,8 @@ def test_another_subgroup_size(subgroup_size):
     if "llvmpipe" not in our_devices()[0].ep_metadata["name"]:
         pytest.skip("only lavapipe can change its subgroup size")
     run_kernel_tests(
-        "(test_matmul and a0 or test_attention and sdpa) and float16 and full or sums_are_exact",
+        "(test_matmul and a0 or test_attention and sdpa) and float16 and full or sums_are_exact"
+        " or integer_product and 1100",
         LP_NATIVE_VECTOR_WIDTH=str(32 * subgroup_size),
     )
 

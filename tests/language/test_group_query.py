@@ -149,3 +149,19 @@ def test_a_length_outside_the_cache_fails_the_run(last):
     with pytest.raises(Exception, match=r"GroupQueryAttention.*out of range"):
         session.run(inputs | {"last": np.array([last], np.int32)})
     assert np.isfinite(session.run(inputs)[0]).all()
+
+
+def test_a_query_taken_from_the_cache_sees_the_new_token():
+    def attention(inputs, outputs):
+        settings = {"domain": "com.microsoft", "num_heads": 2, "kv_num_heads": 2}
+        return node("GroupQueryAttention", f"{inputs},last,total", outputs, **settings)
+
+    nodes = [
+        attention("q,k,v,past_k,past_v", "unused,keys,values"),
+        node("Gather", "keys,newest", "row", axis=2),
+        node("Reshape", "row,flat", "query"),
+        attention("query,none,none,keys,values", "y,same_keys,same_values"),
+    ]
+    inputs = make_inputs(1, [6], heads=(2, 2)) | {"none": np.zeros((1, 0, 32), np.float32)}
+    model = make_model(nodes, inputs, {"newest": np.array(5), "flat": np.array([1, 1, 32])})
+    assert_close(Session(model).run(inputs)[0], cpu_session(model).run(None, inputs)[0])

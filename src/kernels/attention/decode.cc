@@ -38,7 +38,9 @@ class DecodeAttention : public Primitive {
                        heads_, splits_, static_cast<int>(zeroing_));
   }
   bool takes_epilogue() const override { return splits_ == 1; }
-  bool takes_updates() const override { return true; }
+  bool takes_updates_to(size_t operand) const override {
+    return operand == kKey || operand == kValue;
+  }
 
   void generate(KernelWriter& kernel) const override {
     const Shape& shape = kernel.node().shape;
