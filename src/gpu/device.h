@@ -60,7 +60,6 @@ using RecordingPtr = std::shared_ptr<Recording>;
 // A recording if it has one, which only the first of a list may; else a dispatch if it has a
 // pipeline, else a copy if it has a source, else a clear. Offsets and sizes are multiples of 4.
 struct Command {
-  Recording* recording = nullptr;
   const Pipeline* pipeline = nullptr;
   const BindGroup* bind_group = nullptr;
   std::span<const int32_t> immediates;
@@ -71,6 +70,7 @@ struct Command {
   uint64_t source_offset = 0;
   uint64_t target_offset = 0;
   uint64_t size = 0;
+  Recording* recording = nullptr;
 };
 
 // Work in the queue. Submissions finish in order.
@@ -130,7 +130,8 @@ class Device {
                                            bool checked) = 0;
   virtual BindGroupPtr bind(const Pipeline& pipeline, std::span<const Binding> bindings) = 0;
 
-  // Does the slow part of submitting ahead of time. Null if a buffer is gone, or the device lost.
+  // Does the slow part of submitting ahead of time. Null on failure. A buffer that is gone fails
+  // only a submission.
   virtual RecordingPtr record(std::span<const Command> commands) = 0;
   virtual SubmissionPtr submit(std::span<const Command> commands) = 0;
   // Polls briefly, then blocks. Throws if the device is lost.

@@ -154,6 +154,28 @@ TEST_F(DeviceTest, TimesEachDispatch) {
   EXPECT_EQ(sum, 2);
 }
 
+TEST_F(DeviceTest, ARecordingRunsOnlyWhenSubmitted) {
+  const PipelineSource source = adder(1);
+  const PipelinePtr pipeline = device->compile({&source, 1}, false)[0];
+  BufferPtr buffer = device->allocate_exact(4);
+  const Binding binding{buffer.get(), 0, 4};
+  const BindGroupPtr group = device->bind(*pipeline, {&binding, 1});
+  const Command dispatch{pipeline.get(), group.get(), {}, 1, 1};
+  const RecordingPtr used = device->record({&dispatch, 1});
+  const RecordingPtr dropped = device->record({&dispatch, 1});
+  int32_t sum = 40;
+  device->write(*buffer, 0, std::as_bytes(std::span(&sum, 1)));
+  const std::vector<Command> commands = {{.recording = used.get()}, dispatch};
+  device->read(*buffer, 4, commands)->finish(&sum);
+  EXPECT_EQ(sum, 42);
+
+  buffer.reset();
+  const RecordingPtr stale = device->record({&dispatch, 1});
+  const Command late{.recording = stale.get()};
+  EXPECT_TRUE(failure_of([&] { device->submit({&late, 1}); }));
+  EXPECT_EQ(run_adder(device, 1, 2), 3);
+}
+
 TEST_F(DeviceTest, SmallStorageStaysOnTheHost) {
   Storage source(device, 24);
   Storage target(device, 24);
