@@ -90,13 +90,15 @@ std::shared_ptr<onnx::Weight> WeightReader::borrow(const OrtValue* tensor) {
   const auto read = [loan = loans_.back()](size_t offset, std::span<std::byte> into) {
     require(offset + into.size() <= loan->bytes.size(),
             "a weight is shorter than its shape, or is no longer in memory");
-    std::ranges::copy(loan->bytes.subspan(offset, into.size()), into.begin());
+    // GCC 12 compiles std::ranges::copy of these spans to a loop over bytes.
+    std::copy_n(loan->bytes.data() + offset, into.size(), into.data());
   };
   return std::make_shared<onnx::Weight>(onnx::Weight{type.dtype, std::move(type.shape), read});
 }
 
 void WeightReader::copy_borrowed() {
   for (const std::shared_ptr<Loan>& loan : loans_) {
+    if (loan.use_count() == 1) continue;  // No weight reads it any more.
     loan->copy.assign(loan->bytes.begin(), loan->bytes.end());
     loan->bytes = loan->copy;
   }
@@ -113,6 +115,7 @@ std::shared_ptr<onnx::Weight> WeightReader::read_lazily(const OrtExternalInitial
   if (!declared.shape || bit_width(declared.dtype) == 0) return nullptr;
   auto weight = std::make_shared<onnx::Weight>();
   weight->dtype = declared.dtype;
+  weight->external = true;
   int64_t elements = 1;
   for (const onnx::DeclaredDim& dim : *declared.shape) {
     if (dim.size <= 0 || dim.size > (int64_t{1} << 48) / elements) return nullptr;

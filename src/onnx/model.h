@@ -22,6 +22,7 @@ struct Weight {
   std::vector<int64_t> shape;
   // Fills `bytes` from `offset` on, out of memory or an external data file. Safe from any thread.
   std::function<void(size_t offset, std::span<std::byte> bytes)> read;
+  bool external = false;
 };
 
 // Serves `bytes` from memory.

@@ -153,7 +153,7 @@ Tracer::Tracer(Model model, LoweringOptions options) : model_(std::move(model)),
   model_.values.emplace_back();
   last_reader_.assign(model_.values.size(), -1);
   last_reader_[run_identity_value()] = std::ssize(steps_);
-  twin_of_ = find_twin_weights(model_);
+  twin_of_ = join_twin_weights(model_);
   is_output_.resize(model_.values.size());
   for (const int value : model_.outputs) is_output_[value] = true;
   for (int64_t at = 0; at < std::ssize(steps_); ++at) {

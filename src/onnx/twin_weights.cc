@@ -24,12 +24,12 @@ bool same_bytes(const Weight& a, const Weight& b, int64_t size) {
 
 }  // namespace
 
-std::map<int, int> find_twin_weights(const Model& model) {
+std::map<int, int> join_twin_weights(Model& model) {
   using Opening = std::array<std::byte, 64>;
   std::map<std::pair<int64_t, Opening>, int> first_with;
   std::map<int, int> twins;
   for (int value = 0; value < std::ssize(model.values); ++value) {
-    const Weight* weight = model.values[value].weight.get();
+    Weight* weight = model.values[value].weight.get();
     if (weight == nullptr || weight->dtype != DType::U8) continue;
     const int64_t size =
         std::accumulate(weight->shape.begin(), weight->shape.end(), int64_t{1}, std::multiplies());
@@ -37,8 +37,11 @@ std::map<int, int> find_twin_weights(const Model& model) {
     Opening opening{};
     weight->read(0, opening);
     const int first = first_with.try_emplace({size, opening}, value).first->second;
-    const Weight& other = *model.values[first].weight;
-    if (other.shape != weight->shape && same_bytes(other, *weight, size)) twins[value] = first;
+    Weight& other = *model.values[first].weight;
+    if (other.shape == weight->shape || !same_bytes(other, *weight, size)) continue;
+    twins[value] = first;
+    if (weight->external) other.read = weight->read;
+    weight->read = other.read;
   }
   return twins;
 }

@@ -67,7 +67,7 @@ def test_matmul(a, b, dtype, device):
 def test_matmul_with_a_large_tile(dtype):
     inputs = {"a": random(2040, 270), "b": random(270, 1020)}
     (kernel,) = against_f32(node("MatMul", "a,b"), inputs, {}, dtype, "full")
-    assert " 128x" in kernel or " 256x" in kernel
+    assert " 128x" in kernel or "x128x" in kernel
 
 
 def test_each_matrix_tile():

@@ -66,9 +66,10 @@ class TiledProduct : public Primitive {
   int width() const { return tiling_.matrix_units ? 8 : 4; }
 
   // A branch around the next slab's reads keeps the compiler from putting them off. It costs more
-  // than it saves where the sums fill the registers, or where weights come with scales.
+  // than it saves where threads have many sums each, or where weights come with scales.
   bool guards_reads(const KernelWriter& kernel) const {
-    return tiling_.part_rows * tiling_.part_columns < 64 * 64 && kernel.tensors_read(1) == 1;
+    const int many = tiling_.matrix_units ? 64 * 64 : 8 * 4;
+    return tiling_.part_rows * tiling_.part_columns < many && kernel.tensors_read(1) == 1;
   }
 
   // A tile is read as lines of vectors, which run whichever way the operand lies in memory.

@@ -21,11 +21,12 @@ constexpr Candidate kMatrixCandidates[] = {
     {{true, 128, 64, 64, 32, 32}, 730e3, 0.7},       {{true, 64, 64, 64, 32, 32}, 715e3, 0.6},
     {{true, 128, 32, 32, 32, 32}, 390e3, 0.7},       {{true, 32, 32, 128, 16, 16}, 370e3, 0.55},
 };
+// Slabs of 32 make the largest tile 3% faster than any of these, but take twice as long to compile.
 constexpr Candidate kPlainCandidates[] = {
-    {{false, 128, 128, 32, 8, 8}, 172e3, 3.9, 2}, {{false, 128, 128, 16, 8, 8}, 160e3, 2.0},
-    {{false, 128, 64, 16, 8, 8}, 135e3, 1.6},     {{false, 64, 64, 16, 8, 4}, 130e3, 1.1},
-    {{false, 64, 64, 16, 4, 4}, 90e3, 0.95},      {{false, 64, 32, 32, 4, 4, 2}, 85e3, 0.8},
-    {{false, 32, 32, 64, 4, 4, 4}, 80e3, 1.0},    {{false, 32, 32, 32, 4, 4, 4}, 70e3, 0.75},
+    {{false, 64, 128, 16, 8, 8}, 165e3, 1.6, 2}, {{false, 128, 128, 16, 8, 8}, 160e3, 2.0, 2},
+    {{false, 128, 64, 16, 8, 8}, 150e3, 1.6, 2}, {{false, 64, 64, 16, 8, 4}, 135e3, 1.1},
+    {{false, 64, 64, 16, 4, 4}, 90e3, 0.95},     {{false, 64, 32, 32, 4, 4, 2}, 85e3, 0.8},
+    {{false, 32, 32, 64, 4, 4, 4}, 80e3, 1.0},   {{false, 32, 32, 32, 4, 4, 4}, 70e3, 0.75},
     {{false, 64, 16, 16, 4, 4}, 50e3, 0.7},
 };
 // With more, a thread gets too few registers for its sums.
