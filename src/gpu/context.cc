@@ -47,10 +47,6 @@ std::vector<FbCommand> to_bridge(std::span<const Command> commands) {
   return bridged;
 }
 
-int64_t count_dispatches(std::span<const Command> commands) {
-  return std::ranges::count_if(commands, [](const Command& c) { return c.pipeline != nullptr; });
-}
-
 struct OwnedBuffer : Buffer {
   std::shared_ptr<Context> context;
   Handle<FbBuffer, fb_buffer_release> owner;
@@ -61,6 +57,10 @@ struct OwnedBuffer : Buffer {
 };
 
 }  // namespace
+
+int64_t count_dispatches(std::span<const Command> commands) {
+  return std::ranges::count_if(commands, [](const Command& c) { return c.pipeline != nullptr; });
+}
 
 Context::Context(std::shared_ptr<Instance> instance, Adapter adapter)
     : instance_(std::move(instance)), adapter_(std::move(adapter)) {

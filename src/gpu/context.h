@@ -41,6 +41,8 @@ constexpr uint64_t round_up(uint64_t value, uint64_t step) {
   return (value + step - 1) / step * step;
 }
 
+int64_t count_dispatches(std::span<const Command> commands);
+
 class Context : public std::enable_shared_from_this<Context> {
  public:
   Context(std::shared_ptr<Instance> instance, Adapter adapter);

@@ -144,8 +144,7 @@ class BridgeDevice final : public Device {
   }
 
   std::vector<uint64_t> timestamps_of(std::span<const Command> commands) {
-    const auto is_dispatch = [](const Command& command) { return command.pipeline != nullptr; };
-    std::vector<uint64_t> ticks(2 * std::ranges::count_if(commands, is_dispatch));
+    std::vector<uint64_t> ticks(2 * count_dispatches(commands));
     const uint64_t bytes = ticks.size() * sizeof(uint64_t);
     const BufferPtr results = context_->create_buffer(bytes + 16, BufferKind::Timestamps);
     context_->submit(commands, results.get());

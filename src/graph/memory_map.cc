@@ -48,6 +48,14 @@ Expr MemoryMap::resolve(const Expr& expr) const {
   });
 }
 
+std::vector<Expr> MemoryMap::fetches(const Operand& operand) const {
+  std::vector<Expr> found;
+  visit(resolve(operand.body), [&](const Expr& part) {
+    if (part->op == Op::Fetch) found.push_back(part);
+  });
+  return found;
+}
+
 Expr dominant_fetch(const Expr& resolved) {
   Expr best;
   std::tuple<bool, int64_t, int> best_rank;

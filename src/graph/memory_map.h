@@ -18,6 +18,8 @@ class MemoryMap {
   Index coords_at(const Node& node, const Expr& address) const;
   // Inlines the maps that are not stored, and turns the remaining Loads into Fetches.
   Expr resolve(const Expr& expr) const;
+  // The distinct Fetches in an operand, once it is resolved.
+  std::vector<Expr> fetches(const Operand& operand) const;
 
  private:
   Shape physical_shape(const Node& node) const;

@@ -90,9 +90,7 @@ int64_t KernelWriter::stride(int operand, int axis) const {
 
 size_t KernelWriter::tensors_read(int operand) const {
   std::set<const Node*> tensors;
-  visit(memory_.resolve(this->operand(operand).body), [&](const Expr& part) {
-    if (part->op == Op::Fetch) tensors.insert(part->node);
-  });
+  for (const Expr& fetch : memory_.fetches(this->operand(operand))) tensors.insert(fetch->node);
   return tensors.size();
 }
 

@@ -228,9 +228,7 @@ class Fuser {
   std::vector<Expr> fetches_of(const Node& node) const {
     std::vector<Expr> fetches;
     for (const Operand& operand : node.operands) {
-      visit(schedule_.memory.resolve(operand.body), [&](const Expr& part) {
-        if (part->op == Op::Fetch) fetches.push_back(part);
-      });
+      for (const Expr& fetch : schedule_.memory.fetches(operand)) fetches.push_back(fetch);
     }
     return fetches;
   }

@@ -15,9 +15,9 @@ constexpr int64_t kMaxUpdatedElements = 4096;
 void add_reads(const Node& node, const MemoryMap& memory, std::set<int>& ids,
                std::vector<const Node*>& reads) {
   for (const Operand& operand : node.operands) {
-    visit(memory.resolve(operand.body), [&](const Expr& part) {
-      if (part->op == Op::Fetch && ids.insert(part->node->id).second) reads.push_back(part->node);
-    });
+    for (const Expr& fetch : memory.fetches(operand)) {
+      if (ids.insert(fetch->node->id).second) reads.push_back(fetch->node);
+    }
   }
 }
 
@@ -32,9 +32,9 @@ std::vector<const Node*> reads_of(const Group& group, const MemoryMap& memory) {
 bool takes(const Node& kernel, const Node& update, const MemoryMap& memory) {
   bool taken = false;
   for (size_t at = 0; kernel.primitive && at < kernel.operands.size(); ++at) {
-    bool reads = false;
-    visit(memory.resolve(kernel.operands[at].body),
-          [&](const Expr& part) { reads |= part->node == &update; });
+    const bool reads =
+        std::ranges::any_of(memory.fetches(kernel.operands[at]),
+                            [&](const Expr& fetch) { return fetch->node == &update; });
     if (reads && !kernel.primitive->takes_updates_to(at)) return false;
     taken |= reads;
   }
