@@ -37,10 +37,6 @@ struct Submission {
 
 enum class BufferKind : uint8_t { Storage, Readback, Upload, Timestamps };
 
-constexpr uint64_t round_up(uint64_t value, uint64_t step) {
-  return (value + step - 1) / step * step;
-}
-
 int64_t count_dispatches(std::span<const Command> commands);
 
 class Context : public std::enable_shared_from_this<Context> {

@@ -18,6 +18,10 @@ struct FbPipeline;
 
 namespace fuselage::gpu {
 
+constexpr uint64_t round_up(uint64_t value, uint64_t step) {
+  return (value + step - 1) / step * step;
+}
+
 // Storage of at least the size asked for, in a multiple of 16 bytes, with arbitrary contents.
 // Dropping the last reference recycles it, so do that only after submitting the work that uses it.
 struct Buffer {

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "plan/dispatch.h"
 
 namespace fuselage {
 namespace {
@@ -69,15 +70,15 @@ bool Workspace::is_needless(const Step& step, const Situation& situation) const 
 
 const gpu::BindGroup* Workspace::bind(const LoadedPlan& loaded, size_t at,
                                       const Situation& situation) {
-  const auto buffer_at = [&](const Place& place) -> const gpu::Buffer& {
-    if (place.kind == Place::Kind::Slot) return *slots_[place.index];
+  const auto tensor_at = [&](const Place& place) {
+    if (place.kind == Place::Kind::Slot) return whole(*slots_[place.index]);
     if (place.kind == Place::Kind::Constant) return *loaded.constants[place.index];
-    return place.kind == Place::Kind::Fault ? *fault_ : situation.callers[place.caller];
+    return whole(place.kind == Place::Kind::Fault ? *fault_ : situation.callers[place.caller]);
   };
   const Step& step = loaded.plan.steps[at];
   bindings_.clear();
   for (const Place& place : step.bindings)
-    bindings_.push_back(window_of(buffer_at(place), place.window, options_.target));
+    bindings_.push_back(window_of(tensor_at(place), place.window, options_.target));
   if (step.uniform_offset >= 0) {
     bindings_.push_back({uniforms_.get(), static_cast<uint64_t>(step.uniform_offset),
                          (step.parameters.size() + 3) / 4 * 16});

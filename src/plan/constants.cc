@@ -1,0 +1,164 @@
+#include "plan/constants.h"
+
+#include <algorithm>
+#include <map>
+
+#include "plan/dispatch.h"
+
+namespace fuselage {
+namespace {
+
+constexpr uint64_t kBindingAlignment = 256;  // the most that WebGPU lets a device ask for
+// Larger buffers would save nothing more, and are harder to find room for.
+constexpr int64_t kPackBytes = int64_t{256} << 20;
+constexpr uint64_t kUploadChunk = uint64_t{8} << 20;
+// Buffers that only fed a setup step are freed once the GPU has caught up.
+constexpr int64_t kBytesBetweenWaits = int64_t{8} << 20;
+
+struct Pack {
+  gpu::BufferPtr buffer;
+  std::vector<gpu::Binding> members;
+};
+
+uint64_t room_for(const PlanConstant& constant) {
+  return gpu::round_up(std::max<uint64_t>(constant.bytes, 1), kBindingAlignment);
+}
+
+}  // namespace
+
+ConstantLoader::ConstantLoader(std::vector<PlanConstant>& constants, gpu::Device& device,
+                               const Target& target, ConstantCache& cache)
+    : constants_(constants),
+      device_(device),
+      target_(target),
+      cache_(cache),
+      places_(constants.size()),
+      readers_(constants.size()) {
+  // A constant is listed after those that it is computed from.
+  for (size_t i = constants_.size(); i-- > 0;) {
+    if (!constants_[i].resident && readers_[i] == 0) continue;
+    if (const auto found = cache.find(constants_[i].key); found != cache.end())
+      places_[i] = found->second.lock();
+    if (places_[i]) continue;
+    missing_.push_back(i);
+    if (!constants_[i].setup) continue;
+    for (const Place& place : constants_[i].setup->bindings)
+      readers_[place.index] += static_cast<int>(place.index != i);
+  }
+  std::ranges::reverse(missing_);
+}
+
+std::vector<ConstantPtr> ConstantLoader::load(bool checked) {
+  for (const std::vector<size_t>& group : group_missing()) {
+    allocate_together(group);
+    if (!constants_[group.front()].setup) upload(group);
+  }
+  std::erase_if(missing_, [&](size_t i) { return !constants_[i].setup; });
+  std::vector<gpu::PipelineSource> sources;
+  for (const size_t i : missing_) sources.push_back(constants_[i].setup->source);
+  const std::vector<gpu::PipelinePtr> pipelines = device_.compile(sources, checked);
+  for (size_t at = 0; at < missing_.size(); ++at) compute(missing_[at], *pipelines[at]);
+  for (size_t i = 0; i < constants_.size(); ++i) {
+    if (constants_[i].resident) cache_[constants_[i].key] = places_[i];
+    constants_[i].setup.reset();
+  }
+  return std::move(places_);
+}
+
+// The residents that share a buffer. A dispatch cannot read the buffer that it writes, so a
+// computed constant is of a later generation than its sources.
+std::vector<std::vector<size_t>> ConstantLoader::group_missing() const {
+  const auto limit = static_cast<uint64_t>(std::min(kPackBytes, target_.max_buffer_bytes));
+  std::vector<int> generation(constants_.size());
+  std::map<int, std::pair<size_t, uint64_t>> open;  // by generation: a group and its bytes
+  std::vector<std::vector<size_t>> groups;
+  for (const size_t i : missing_) {
+    if (constants_[i].setup) {
+      generation[i] = 1;
+      for (const Place& place : constants_[i].setup->bindings) {
+        if (place.index != i) generation[i] = std::max(generation[i], generation[place.index] + 1);
+      }
+    }
+    if (!constants_[i].resident) continue;
+    auto& [group, bytes] = open[generation[i]];
+    if (bytes == 0 || bytes + room_for(constants_[i]) > limit) {
+      group = groups.size();
+      bytes = 0;
+      groups.emplace_back();
+    }
+    groups[group].push_back(i);
+    bytes += room_for(constants_[i]);
+  }
+  return groups;
+}
+
+void ConstantLoader::allocate_together(std::span<const size_t> indices) {
+  const auto pack = std::make_shared<Pack>();
+  uint64_t end = 0;
+  for (const size_t i : indices) {
+    pack->members.push_back({nullptr, end, room_for(constants_[i])});
+    end += room_for(constants_[i]);
+  }
+  pack->buffer = device_.allocate_exact(end);
+  for (size_t at = 0; at < indices.size(); ++at) {
+    pack->members[at].buffer = pack->buffer.get();
+    places_[indices[at]] = ConstantPtr(pack, &pack->members[at]);
+  }
+}
+
+// Fills a whole buffer, a chunk at a time, however its constants divide it.
+void ConstantLoader::upload(std::span<const size_t> neighbours) {
+  const gpu::Buffer& buffer = *places_[neighbours.front()]->buffer;
+  chunk_.resize(std::max<size_t>(chunk_.size(), std::min(kUploadChunk, buffer.capacity)));
+  for (uint64_t start = 0; start < buffer.capacity; start += kUploadChunk) {
+    const auto chunk = std::span(chunk_).first(std::min(kUploadChunk, buffer.capacity - start));
+    const uint64_t end = start + chunk.size();
+    for (const size_t i : neighbours) {
+      const uint64_t offset = places_[i]->offset;
+      const auto part = [&](uint64_t from, uint64_t to) {
+        from = std::clamp(offset + from, start, end);
+        return chunk.subspan(from - start, std::clamp(offset + to, start, end) - from);
+      };
+      if (const auto data = part(0, constants_[i].bytes); !data.empty())
+        constants_[i].reader(static_cast<int64_t>(std::max(start, offset) - offset), data);
+      std::ranges::fill(part(constants_[i].bytes, places_[i]->size), std::byte{0});
+    }
+    device_.write(buffer, start, chunk);
+  }
+}
+
+void ConstantLoader::compute(size_t index, const gpu::Pipeline& pipeline) {
+  const Step& step = *constants_[index].setup;
+  std::vector<gpu::Binding> bindings;
+  for (const Place& place : step.bindings) {
+    if (const size_t i = place.index; !places_[i]) {
+      allocate_together({&i, 1});
+      if (!constants_[i].setup) upload({&i, 1});
+    }
+    bindings.push_back(window_of(*places_[place.index], place.window, target_));
+  }
+  std::vector<int32_t> parameters;
+  for (const Dim& parameter : step.parameters)
+    parameters.push_back(static_cast<int32_t>(parameter.hint()));
+  gpu::BufferPtr uniform;
+  if (step.uniform_offset >= 0) {
+    uniform = device_.allocate_exact(4 * parameters.size());
+    device_.write(*uniform, 0, std::as_bytes(std::span(parameters)));
+    bindings.push_back(whole(*uniform));
+    parameters.clear();
+  }
+  const gpu::BindGroupPtr group = device_.bind(pipeline, bindings);
+  gpu::Command command = dispatch_of(pipeline, *group, step.groups.hint());
+  command.immediates = parameters;
+  const gpu::SubmissionPtr submission = device_.submit({&command, 1});
+  for (const Place& place : step.bindings) {
+    if (place.index != index && --readers_[place.index] == 0 && !constants_[place.index].resident)
+      places_[place.index].reset();
+  }
+  if (unwaited_ += constants_[index].bytes; unwaited_ > kBytesBetweenWaits) {
+    device_.wait(*submission);
+    unwaited_ = 0;
+  }
+}
+
+}  // namespace fuselage
