@@ -38,6 +38,7 @@ struct FbAdapterInfo {
   uint32_t max_workgroup_bytes;
   uint32_t max_workgroup_threads;
   uint32_t max_immediate_bytes;
+  uint32_t compute_units;  // 0 where unknown
 };
 
 struct FbPipelineSource {

@@ -30,7 +30,7 @@ Target target_of(const FbAdapterInfo& info, AdapterKind kind) {
       static_cast<int64_t>(std::min(info.max_buffer_bytes, uint64_t{1} << 48));
   // Software counts as large so that tests on it take the paths that a discrete GPU takes.
   const bool large = kind == AdapterKind::Discrete || kind == AdapterKind::Software;
-  target.compute_units = large ? 128 : 16;
+  target.compute_units = info.compute_units > 0 ? as_int(info.compute_units) : large ? 128 : 16;
   return target;
 }
 

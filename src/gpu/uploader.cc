@@ -10,7 +10,7 @@ namespace {
 // Up to here the queue's own staging is faster, as it needs no submission.
 constexpr uint64_t kQueueWriteBytes = uint64_t{1} << 20;
 constexpr uint64_t kChunkBytes = uint64_t{2} << 20;
-// Staging often lies in the GPU's own memory, so there is little of it.
+// Staging may lie in the GPU's own memory, so there is little of it.
 constexpr size_t kMaxStages = 4;
 // The queue's staging lives until a wait, and running out of it loses the device.
 constexpr uint64_t kMaxQueuedBytes = uint64_t{2} << 20;

@@ -31,6 +31,7 @@ pub struct AdapterInfo {
     max_workgroup_bytes: u32,
     max_workgroup_threads: u32,
     max_immediate_bytes: u32,
+    compute_units: u32,
 }
 
 /// The edge of the largest square tile with f16 operands and f32 sums, or 0.
@@ -93,6 +94,7 @@ pub unsafe extern "C" fn fb_adapter_info(
         let native = native::describe(adapter);
         out.luid = native.luid;
         out.memory_bytes = native.memory_bytes;
+        out.compute_units = native.compute_units;
         out.max_buffer_bytes = limits.max_buffer_size;
         out.max_binding_bytes = limits.max_storage_buffer_binding_size;
         out.vendor_id = info.vendor;

@@ -2,13 +2,14 @@
 
 use crate::adapter::{matrix_tile, Instance};
 use crate::failure::{attempt, record, report, Failure, Outcome, Status};
-use crate::{give, release};
+use crate::{give, release, staging};
 use std::sync::{Arc, Mutex, OnceLock};
 use wgpu::Features;
 
 pub struct Device {
     pub device: wgpu::Device,
     pub queue: wgpu::Queue,
+    staging: staging::Place,
     loss: Arc<OnceLock<String>>,
     // Held from the moment destroying makes calls fail until the loss has been reported.
     destroying: Mutex<()>,
@@ -24,12 +25,26 @@ impl Device {
 
     /// Runs one bridge call. A loss outranks whatever else it caused.
     pub fn call(&self, body: impl FnOnce() -> Outcome) -> Status {
+        self.staging.select();
         let outcome = self.alive().and_then(|()| attempt(body));
         report(outcome.map_err(|failure| {
             drop(self.destroying.lock());
             self.alive().err().unwrap_or(failure)
         }))
     }
+}
+
+unsafe fn open(
+    adapter: &wgpu::Adapter,
+    wanted: &wgpu::DeviceDescriptor,
+) -> Result<((wgpu::Device, wgpu::Queue), staging::Place), Failure> {
+    #[cfg(not(target_vendor = "apple"))]
+    if let Some((opened, staging)) = crate::vulkan::open(adapter, wanted) {
+        staging.select();
+        return Ok((adapter.create_device_from_hal(opened, wanted)?, staging));
+    }
+    let opened = pollster::block_on(adapter.request_device(wanted))?;
+    Ok((opened, staging::Place::default()))
 }
 
 #[no_mangle]
@@ -60,7 +75,7 @@ pub unsafe extern "C" fn fb_device_open(
             },
             ..Default::default()
         };
-        let (device, queue) = pollster::block_on(adapter.request_device(&descriptor))?;
+        let ((device, queue), staging) = open(adapter, &descriptor)?;
         let loss = Arc::new(OnceLock::new());
         let slot = Arc::clone(&loss);
         device.set_device_lost_callback(move |reason, message| {
@@ -70,6 +85,7 @@ pub unsafe extern "C" fn fb_device_open(
         let opened = Device {
             device,
             queue,
+            staging,
             loss,
             destroying: Mutex::default(),
         };

@@ -7,7 +7,10 @@ mod failure;
 mod native;
 mod resource;
 mod rolled;
+mod staging;
 mod submit;
+#[cfg(not(target_vendor = "apple"))]
+mod vulkan;
 
 /// Moves `value` to the heap and hands its address to C.
 unsafe fn give<T>(out: *mut *mut T, value: T) {

@@ -1,0 +1,76 @@
+//! Opens a Vulkan device with a queue and a place for staging that wgpu would not choose.
+
+use crate::staging;
+use ash::vk;
+use wgpu::hal::{api::Vulkan, OpenDevice};
+
+const NVIDIA: u32 = 0x10de;
+
+#[derive(Default)]
+struct Choices {
+    queue_family: u32,
+    mapped_gpu_memory: u32, // a bit for each memory type
+}
+
+/// Other vendors keep wgpu's choices, since these were measured only on NVIDIA's cards.
+unsafe fn choose(instance: &ash::Instance, gpu: vk::PhysicalDevice) -> Choices {
+    let properties = instance.get_physical_device_properties(gpu);
+    if properties.vendor_id != NVIDIA
+        || properties.device_type != vk::PhysicalDeviceType::DISCRETE_GPU
+    {
+        return Choices::default();
+    }
+    // The graphics queue leaves a compute unit half as much workgroup memory.
+    let families = instance.get_physical_device_queue_family_properties(gpu);
+    let only_computes = |family: &vk::QueueFamilyProperties| {
+        family.queue_flags & (vk::QueueFlags::COMPUTE | vk::QueueFlags::GRAPHICS)
+            == vk::QueueFlags::COMPUTE
+            && family.timestamp_valid_bits == families[0].timestamp_valid_bits
+    };
+    let memory = instance.get_physical_device_memory_properties(gpu);
+    let mapped = vk::MemoryPropertyFlags::DEVICE_LOCAL | vk::MemoryPropertyFlags::HOST_VISIBLE;
+    Choices {
+        queue_family: families.iter().position(only_computes).unwrap_or(0) as u32,
+        mapped_gpu_memory: (memory.memory_types_as_slice().iter().enumerate())
+            .filter(|(_, kind)| kind.property_flags.contains(mapped))
+            .map(|(index, _)| 1 << index)
+            .sum(),
+    }
+}
+
+/// Gives nothing where the usual route must serve, which is also the one that explains an error.
+pub unsafe fn open(
+    adapter: &wgpu::Adapter,
+    wanted: &wgpu::DeviceDescriptor,
+) -> Option<(OpenDevice<Vulkan>, staging::Place)> {
+    let adapter = adapter.as_hal::<Vulkan>()?;
+    let (shared, gpu) = (adapter.shared_instance(), adapter.raw_physical_device());
+    let choices = choose(shared.raw_instance(), gpu);
+
+    let extensions = adapter.required_device_extensions(wanted.required_features);
+    let names: Vec<_> = extensions.iter().map(|name| name.as_ptr()).collect();
+    let queues = [vk::DeviceQueueCreateInfo::default()
+        .queue_family_index(choices.queue_family)
+        .queue_priorities(&[1.0])];
+    let mut features = adapter.physical_device_features(&extensions, wanted.required_features);
+    let request = features.add_to_device_create(
+        vk::DeviceCreateInfo::default()
+            .queue_create_infos(&queues)
+            .enabled_extension_names(&names),
+    );
+    let device = shared.raw_instance().create_device(gpu, &request, None);
+    let opened = adapter.device_from_raw(
+        staging::steerable(shared, &device.ok()?)?,
+        None,
+        &extensions,
+        wanted.required_features,
+        &wanted.required_limits,
+        &wanted.memory_hints,
+        choices.queue_family,
+        0,
+    );
+    Some((
+        opened.ok()?,
+        staging::Place::outside(choices.mapped_gpu_memory),
+    ))
+}
