@@ -17,14 +17,13 @@ struct Target {
   int max_immediate_bytes = 0;
   int64_t max_binding_bytes = int64_t{128} << 20;
   int64_t max_buffer_bytes = int64_t{256} << 20;
-  // Workgroups that run at once. WebGPU does not say, so it is a guess from the kind of adapter.
+  // A guess from the kind of adapter, unless the driver says.
   int compute_units = 32;
   // Whether f32 products may round their operands to f16, to use matrix units.
   bool f16_products = false;
 
-  // How many workgroups with this much memory run at once on a compute unit. Under Vulkan, even an
-  // H200 shares out no more than one workgroup may take.
-  int resident_groups(int bytes) const { return max_workgroup_bytes / bytes; }
+  // About `each` for every compute unit. A little less, as counts are often powers of two.
+  int groups_to_fill(int each) const { return each * compute_units * 15 / 16; }
 };
 
 }  // namespace fuselage

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <bit>
 #include <set>
 
 #include "base/error.h"
@@ -58,6 +59,12 @@ void collect_words(const Expr& expr, HashMap<bool>& seen, std::vector<Expr>& wor
   if (!seen.try_emplace(expr->hash).second) return;
   if (expr->op == Op::Words) return words.push_back(expr);
   for (const Expr& arg : expr->args) collect_words(arg, seen, words);
+}
+
+bool needs_value(const Expr& read) {
+  bool found = false;
+  visit(read, [&](const Expr& part) { found |= part->op == Op::Arg; });
+  return found;
 }
 
 Expr combined(Combine combine, const Expr& old, const Expr& value) {
@@ -287,16 +294,26 @@ void KernelWriter::print_store(const Accessor& accessor, std::span<const Element
                     inner.body(), result));
 }
 
-std::string KernelWriter::print_fetches(const Accessor& accessor, std::span<const Expr> results,
-                                        const std::string& parameters, Printer& rest) {
-  constexpr int kMaxHeldWords = 8;
-  std::vector<Expr> held;
+std::vector<Expr> KernelWriter::choose_held(const Accessor& accessor,
+                                            std::span<const Expr> results) const {
+  std::vector<Expr> reads;
   HashMap<bool> seen;
-  for (const Expr& result : results) collect_words(result, seen, held);
-  int registers = 0;
-  for (const Expr& words : held) registers += words_[words->integer];
-  if (held.empty() || registers > kMaxHeldWords) held.assign(results.begin(), results.end());
+  for (const Expr& result : results) collect_words(result, seen, reads);
+  for (const Element& element : accessor.stores) collect_words(unpack(element.value), seen, reads);
+  std::erase_if(reads, needs_value);
+  // Those that vary with more coordinates are less likely to be in a cache.
+  std::ranges::stable_sort(reads, std::greater(),
+                           [](const Expr& read) { return std::popcount(read->args[0]->vars); });
+  int room = accessor.max_held_words.value_or(0);
+  const size_t left_out =
+      std::erase_if(reads, [&](const Expr& read) { return (room -= words_[read->integer]) < 0; });
+  if (!results.empty() && (reads.empty() || left_out > 0)) return {results.begin(), results.end()};
+  if (reads.empty()) reads.emplace_back(0);  // WGSL has no empty structures
+  return reads;
+}
 
+std::string KernelWriter::print_fetches(const Accessor& accessor, std::span<const Expr> held,
+                                        const std::string& parameters, Printer& rest) {
   Printer printer(target_, parameters_, words_, {});
   std::string fields;
   std::vector<std::string> values;
@@ -304,7 +321,7 @@ std::string KernelWriter::print_fetches(const Accessor& accessor, std::span<cons
     const std::string type = part->op == Op::Words ? wgsl_words(words_[part->integer])
                                                    : wgsl_type(part.type(), 1, target_);
     fields += fmt::format(" w{}: {},", values.size(), type);
-    rest.assume(part, fmt::format("words.w{}", values.size()));
+    if (part->op != Op::Literal) rest.assume(part, fmt::format("words.w{}", values.size()));
     values.push_back(printer.value(part));
   }
   reports_faults_ |= printer.reports_faults();
@@ -319,8 +336,6 @@ std::string KernelWriter::print_accessor(const Accessor& accessor) {
   std::vector<std::string> parameters;
   for (size_t i = 0; i < signature.extents.size(); ++i)
     parameters.push_back(fmt::format("i{}: u32", i));
-  if (signature.width > 0)
-    parameters.push_back("value: " + wgsl_type(signature.type, signature.width, target_));
   std::vector<std::string> lanes;
   for (int lane = 0; lane < signature.width; ++lane) {
     lanes.push_back(signature.width == 1  ? "value"
@@ -328,20 +343,21 @@ std::string KernelWriter::print_accessor(const Accessor& accessor) {
                                           : fmt::format("value[{}]", lane));
   }
   Printer printer(target_, parameters_, words_, std::move(lanes));
+  std::vector<Expr> values;
+  for (const Expr& result : accessor.results) values.push_back(unpack(result));
+  if (accessor.packs_results) values = pack_elements(DType::F16, values);
+  const std::string fetches =
+      accessor.max_held_words ? print_fetches(accessor, choose_held(accessor, values),
+                                              fmt::to_string(fmt::join(parameters, ", ")), printer)
+                              : "";
+  if (signature.width > 0)
+    parameters.push_back("value: " + wgsl_type(signature.type, signature.width, target_));
+  if (accessor.max_held_words) parameters.push_back("words: Words_" + accessor.name);
   for (size_t at = 0; at < accessor.stores.size(); at += accessor.run) {
     print_store(accessor, std::span(accessor.stores).subspan(at, accessor.run), printer);
   }
   std::string returns;
-  std::string fetches;
-  if (!accessor.results.empty()) {
-    std::vector<Expr> values;
-    for (const Expr& result : accessor.results) values.push_back(unpack(result));
-    if (accessor.packs_results) values = pack_elements(DType::F16, values);
-    if (accessor.split) {
-      fetches =
-          print_fetches(accessor, values, fmt::to_string(fmt::join(parameters, ", ")), printer);
-      parameters.push_back("words: Words_" + accessor.name);
-    }
+  if (!values.empty()) {
     std::vector<std::string> results;
     for (const Expr& value : values) results.push_back(printer.value(value));
     const Type type = values[0].type();

@@ -70,8 +70,9 @@ class KernelWriter {
   void packed_halves(std::string name, Signature signature,
                      const std::function<Expr(const Index&, int lane)>& body);
   // Splits the latest function, NAME, so that a kernel need not wait for its reads: `fetch_NAME`
-  // starts them and gives a `Words_NAME`, which NAME takes as a last parameter.
-  void split_off_fetches() { accessors_.back().split = true; }
+  // starts them and gives a `Words_NAME` of at most `max_words`, which NAME takes as a last
+  // parameter. If they are more, a function is computed at once, and a store makes the rest later.
+  void split_off_fetches(int max_words = 8) { accessors_.back().max_held_words = max_words; }
   // Defines a function that applies the epilogue to `width` elements and stores them. Where their
   // addresses are visibly aligned and consecutive, and their masks the same, they go as a vector.
   void store(std::string name, Signature signature, int width,
@@ -99,8 +100,8 @@ class KernelWriter {
     std::vector<Expr> results;
     std::vector<Element> stores;
     bool packs_results = false;
-    bool split = false;
-    int run = 1;  // consecutive elements in each store
+    std::optional<int> max_held_words;  // if its fetches are split off
+    int run = 1;                        // consecutive elements in each store
     Combine combine = Combine::Replace;
     size_t output = 0;
   };
@@ -123,7 +124,8 @@ class KernelWriter {
   void bind_output(size_t index);
   Expr unpack(const Expr& expr) const;
   void print_store(const Accessor& accessor, std::span<const Element> run, Printer& printer) const;
-  std::string print_fetches(const Accessor& accessor, std::span<const Expr> results,
+  std::vector<Expr> choose_held(const Accessor& accessor, std::span<const Expr> results) const;
+  std::string print_fetches(const Accessor& accessor, std::span<const Expr> held,
                             const std::string& parameters, Printer& rest);
   std::string print_accessor(const Accessor& accessor);
   std::string print_declarations();

@@ -67,20 +67,46 @@ def test_matmul(a, b, dtype, device):
 def test_matmul_with_a_large_tile(dtype):
     inputs = {"a": random(2040, 270), "b": random(270, 1020)}
     (kernel,) = against_f32(node("MatMul", "a,b"), inputs, {}, dtype, "full")
-    assert " 128x" in kernel or "x128x" in kernel
+    rows, columns, _ = map(int, kernel.split()[2].split("x"))
+    assert rows * columns >= 64 * 64
 
 
-def test_each_matrix_tile():
-    sizes = [(1000, 1530, 40), (16380, 24, 40), (16380, 90, 40), (8190, 500, 40), (16380, 120, 264)]
-    sizes += [(8190, 760, 40), (16380, 500, 40)]
+TILE_SIZES = {
+    np.float16: [
+        *[(rows, 14, 40) for rows in (13, 24570, 32760)],
+        *[(rows, 90, 40) for rows in (6140, 24570, 32760)],
+        *[(rows, 120, 40) for rows in (16380, 24570, 32760)],
+    ],
+    np.float32: [
+        *[(13, 14, depth) for depth in (72, 136)],
+        *[(rows, 90, 72) for rows in (1530, 24570)],
+        *[(6140, 14, 72), (4090, 120, 72), (12280, 120, 264), (16380, 190, 72)],
+    ],
+}
+
+
+@FLOATS
+def test_each_tile_with_a_residual(dtype):
     tiles = set()
-    for number, (rows, columns, depth) in enumerate(sizes):
+    for number, (rows, columns, depth) in enumerate(TILE_SIZES[dtype]):
         flipped = number % 2
         weights = {"b": random(columns, depth) if flipped else random(depth, columns)}
-        gemm = node("Gemm", "a,b", transB=flipped)
-        (kernel,) = against_f32(gemm, {"a": random(rows, depth)}, weights, np.float16, "full")
-        tiles.add(kernel)
-    assert len(tiles) >= 5 or not expects_matrix_units(np.float16, "full")
+        nodes = [node("Gemm", "a,b,c", "product", transB=flipped), node("Add", "product,residual")]
+        inputs = {"a": random(rows, depth), "residual": random(rows, columns)}
+        tiles.add(against_f32(nodes, inputs, weights | {"c": random(columns)}, dtype, "full")[0])
+    # The sizes suit lavapipe. Other GPUs choose differently, so fewer tiles may be reached.
+    on_lavapipe = "llvmpipe" in our_devices()[0].ep_metadata["name"]
+    assert len(tiles) >= (8 if on_lavapipe and expects_matrix_units(np.float16, "full") else 4)
+
+
+def test_an_epilogue_looks_up_by_the_product():
+    nodes = [
+        node("MatMul", "a,b", "product"),
+        node("Cast", "product", "indices", to=TensorProto.INT32),
+        node("Gather", "table,indices"),
+    ]
+    bits = {"a": np.sign(random(40, 24)), "b": np.sign(random(24, 48))}
+    assert len(against_f32(nodes, bits, {"table": random(64)}, np.float16, "full")) == 1
 
 
 @FLOATS

@@ -46,7 +46,7 @@ std::optional<Blocks> choose_blocks(DType dtype, const Attention& a, const Targe
   if (halves && unit > 0 && target.subgroup_size >= unit &&
       8 * target.subgroup_size <= unit * unit) {
     // Short blocks let more workgroups share a compute unit, which pays when there are enough.
-    const bool many = a.batch.bucket() * a.queries.bucket() >= 4 * unit * target.compute_units;
+    const bool many = a.batch.bucket() * a.queries.bucket() >= unit * target.groups_to_fill(4);
     for (const int keys : {(many ? 2 : 4) * unit, 2 * unit}) {
       const Blocks blocks{true,
                           kSubgroups * unit,
@@ -64,7 +64,7 @@ std::optional<Blocks> choose_blocks(DType dtype, const Attention& a, const Targe
                        32 * (std::max(blocks.depth, blocks.value_depth) + 4)) *
                       4;
     if (bytes <= target.max_workgroup_bytes &&
-        (queries == 16 || groups >= 2 * target.compute_units))
+        (queries == 16 || groups >= target.groups_to_fill(2)))
       return blocks;
   }
   return {};

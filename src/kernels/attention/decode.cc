@@ -149,7 +149,7 @@ Value merge_splits(DType dtype, Value partial, const Attention& a) {
 Value attend_one_query(Graph& graph, DType dtype, const Attention& a) {
   const Target& target = graph.target();
   const int sharing = heads_together(a, target);
-  const bool busy = a.batch / sharing >= 2 * target.compute_units;
+  const bool busy = a.batch / sharing >= target.groups_to_fill(2);
   // A large workgroup for each head is the only parallelism that a short, lone sequence offers.
   const bool large = !busy && a.depth <= 64 && 2 * kDecodeThreads <= target.max_workgroup_threads &&
                      bytes_for_head(a, 2 * kDecodeThreads) <= target.max_workgroup_bytes;
@@ -160,7 +160,7 @@ Value attend_one_query(Graph& graph, DType dtype, const Attention& a) {
                         {a.batch, 1, a.value_depth}, operands_of(a, 1));
   }
   const int splits = a.keys <= 32 * kDecodeThreads ? 8 : 32;
-  const int heads = a.batch / sharing * splits >= 2 * target.compute_units ? sharing : 1;
+  const int heads = a.batch / sharing * splits >= target.groups_to_fill(2) ? sharing : 1;
   const Value partial = graph.kernel(
       std::make_shared<DecodeAttention>(kDecodeThreads, heads, splits, Zeroing::Never), DType::F32,
       {a.batch, splits, 8 * value_octets(a.value_depth) + 4}, operands_of(a, 1));

@@ -11,8 +11,9 @@ const A_STRIDE = ${A_VECTORS}u * 2 + 2;
 const B_STRIDE = ${B_VECTORS}u * 2 + 2;
 const A_SIZE = ${A_LINES} * A_STRIDE;
 const B_SIZE = ${B_LINES} * B_STRIDE;
-const DRAIN_STRIDE = ${RUN}u * ${UNIT} / 4 + ${DRAIN_PADDING};
+const DRAIN_STRIDE = ${RUN}u * ${UNIT} / 4 + 1;
 const DRAIN_SIZE = ${UNIT} * DRAIN_STRIDE;
+const OCTETS = ${RUN}u * ${UNIT} / 8;
 const ACROSS = ${COLUMNS} / (${COLUMN_UNITS} * ${UNIT});
 
 var<workgroup> tiles: array<vec4<f16>, A_SIZE + B_SIZE>;
@@ -82,33 +83,58 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
 #end
   }
 
+  let first_row = row_tile * ${ROWS} + row;
+  let first_octet = (column_tile * ${COLUMNS} + column) / 8;
+  // The epilogue's reads start together, so that its turns do not each wait for memory.
+#repeat i ROW_UNITS
+#repeat p RUNS
+#repeat s DRAIN_STEPS
+  let fetched${i}_${p}_${s} = fetch_octet(${s}, lane, batch, first_row + ${i} * ${UNIT}, first_octet + ${p} * OCTETS);
+#end
+#end
+#end
+
   // Fragments are opaque, so they reach the epilogue through workgroup memory. A loop keeps one
   // copy of the epilogue, which would otherwise be most of the time that compiling takes.
   for (var turn = 0u; turn < ${ROW_UNITS} * ${RUNS}; turn++) {
+#repeat s DRAIN_STEPS
+    var words${s} = Words_store();
+#end
 #repeat i ROW_UNITS
 #repeat p RUNS
     if (turn == ${i} * ${RUNS} + ${p}) {
 #repeat q RUN
       coopStoreT(sum${i}_${p}_${q}, &drain[subgroup * DRAIN_SIZE + ${q} * ${UNIT} / 4], DRAIN_STRIDE);
 #end
+#repeat s DRAIN_STEPS
+      words${s} = fetched${i}_${p}_${s};
+#end
     }
 #end
 #end
-    finish(part, lane, batch,
-           row_tile * ${ROWS} + row + turn / ${RUNS} * ${UNIT},
-           column_tile * ${COLUMNS} + column + turn % ${RUNS} * ${RUN} * ${UNIT});
+    subgroupBarrier();
+#repeat s DRAIN_STEPS
+    finish(part, ${s}, lane, batch, first_row + turn / ${RUNS} * ${UNIT}, first_octet + turn % ${RUNS} * OCTETS, words${s});
+#end
+    subgroupBarrier();
   }
 }
 
-fn finish(part: u32, lane: u32, batch: u32, row: u32, column: u32) {
-  const OCTETS = ${RUN} * ${UNIT} / 8;
-  subgroupBarrier();
-#repeat i DRAIN_STEPS
-  if ((${i} + 1) * ${SUBGROUP} <= ${UNIT} * OCTETS || lane + ${i} * ${SUBGROUP} < ${UNIT} * OCTETS) {
-    let item = lane + ${i} * ${SUBGROUP};
-    let at = part * DRAIN_SIZE + item / OCTETS * DRAIN_STRIDE + item % OCTETS * 2;
-    store(batch, row + item / OCTETS, column / 8 + item % OCTETS, array(drain[at], drain[at + 1]));
+// A lane's octet in one step through the drain, as a row and a column.
+fn octet_of(step: u32, lane: u32) -> vec2<u32> {
+  let item = (lane + step * ${SUBGROUP}) % (${UNIT} * OCTETS);
+  return vec2(item / OCTETS, item % OCTETS);
+}
+
+fn fetch_octet(step: u32, lane: u32, batch: u32, row: u32, octet: u32) -> Words_store {
+  let mine = octet_of(step, lane);
+  return fetch_store(batch, row + mine.x, octet + mine.y);
+}
+
+fn finish(part: u32, step: u32, lane: u32, batch: u32, row: u32, octet: u32, words: Words_store) {
+  if ((step + 1) * ${SUBGROUP} <= ${UNIT} * OCTETS || lane + step * ${SUBGROUP} < ${UNIT} * OCTETS) {
+    let mine = octet_of(step, lane);
+    let at = part * DRAIN_SIZE + mine.x * DRAIN_STRIDE + mine.y * 2;
+    store(batch, row + mine.x, octet + mine.y, array(drain[at], drain[at + 1]), words);
   }
-#end
-  subgroupBarrier();
 }

@@ -5,6 +5,9 @@
 namespace fuselage {
 namespace {
 
+// For each store of a thread, all held at once. This many fit where the operands' fragments were.
+constexpr int kEpilogueWords = 4;
+
 class TiledProduct : public Primitive {
  public:
   explicit TiledProduct(const Tiling& tiling) : tiling_(tiling) {}
@@ -32,6 +35,7 @@ class TiledProduct : public Primitive {
       return Element{flatten(Index{p[0], p[1], column}, kernel.node().shape), result.value(lane),
                      (p[1] < sizes.rows) & (column < sizes.columns)};
     });
+    if (tiling_.matrix_units) kernel.split_off_fetches(kEpilogueWords);
 
     const int unit = tiling_.matrix_units ? kernel.target().matrix_tile : 4;
     kernel.set_type("T", type);
@@ -50,8 +54,7 @@ class TiledProduct : public Primitive {
     kernel.set("COLUMN_TILES", column_tiles);
     kernel.set("SLABS", ceil_div(sizes.depth, tiling_.depth));
     if (tiling_.matrix_units) {
-      const auto [run, padding] = choose_drain(tiling_, kernel.target());
-      kernel.set("DRAIN_PADDING", padding);
+      const int run = tiling_.drained;
       kernel.set("RUN", run);
       kernel.set("RUNS", tiling_.part_columns / unit / run);
       kernel.set("DRAIN_STEPS", ceil_div(run * unit * unit / 8, kernel.target().subgroup_size));

@@ -13,8 +13,9 @@ struct Tiling {
   // What one subgroup (with matrix units) or one thread (without) computes.
   int part_rows;
   int part_columns;
-  int slices = 1;  // teams of threads that share out the depth; not with matrix units
-  int splits = 1;  // workgroups that share out the depth; a later map adds their results
+  int slices = 1;   // teams of threads that share out the depth; not with matrix units
+  int drained = 1;  // fragments side by side that reach the epilogue at once; with matrix units
+  int splits = 1;   // workgroups that share out the depth; a later map adds their results
 
   int parts() const { return rows / part_rows * (columns / part_columns); }
   int threads(const Target& target) const {
@@ -23,15 +24,6 @@ struct Tiling {
 };
 
 Tiling choose_tiling(const ProductSizes& sizes, bool matrix_units, const Target& target);
-
-// The workgroup memory through which a subgroup hands its sums to the epilogue.
-struct Drain {
-  int fragments = 1;  // more write longer runs
-  int padding = 0;    // in vectors, against bank conflicts
-};
-
-// The best that leaves room for as many workgroups on a compute unit as the smallest does.
-Drain choose_drain(const Tiling& tiling, const Target& target);
 
 // The kernel for a product whose operands and tiling are settled.
 std::shared_ptr<const Primitive> tiled_product(const Tiling& tiling);

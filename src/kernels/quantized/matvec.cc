@@ -100,10 +100,10 @@ Teams choose_teams(const VectorWork& work, const Target& target) {
   // A long input takes longer to prepare, so more teams share it.
   double_while(&Teams::threads, [&] {
     return teams.threads < 512 && teams.steps * teams.rows > 4 &&
-           groups() >= 2 * target.compute_units;
+           groups() >= target.groups_to_fill(2);
   });
   double_while(&Teams::columns, [&] {
-    return teams.columns < 4 && groups() >= (teams.rows > 1 ? 2 : 3) * target.compute_units;
+    return teams.columns < 4 && groups() >= target.groups_to_fill(teams.rows > 1 ? 2 : 3);
   });
   return teams;
 }
