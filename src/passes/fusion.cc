@@ -11,7 +11,8 @@ constexpr int kMaxBindings = 24;
 constexpr int kMaxMapsPerKernel = 64;
 constexpr int kMaxExpressionSize = 4000;
 constexpr size_t kMaxUses = 64;
-constexpr int kRecomputeBudget = 4;  // instructions worth repeating to save a store and a load
+constexpr int kRecomputeBudget = 4;     // instructions worth repeating to save a store and a load
+constexpr double kRereadBudget = 8192;  // elements that a compute unit reads in a dispatch's time
 constexpr int64_t kTinyElements = 16;
 
 // One way in which a kernel comes to read a node.
@@ -121,10 +122,24 @@ class Fuser {
     });
   }
 
-  bool is_repeated(const Node& node) const {
+  double evaluations_of(const Node& node) const {
     double evaluations = 0;
     for (const Use& use : facts_[node.id].uses) evaluations += use.evaluations;
-    return evaluations > 1.5 * count(node.shape);
+    return evaluations;
+  }
+
+  bool is_repeated(const Node& node) const {
+    return evaluations_of(node) > 1.5 * count(node.shape);
+  }
+
+  // The reads that storing the node would save, where it merges several tensors as large as itself.
+  double rereads_of(const Node& node) const {
+    const double elements = count(node.shape);
+    const auto large = std::ranges::count_if(facts_[node.id].loads, [&](const Expr& load) {
+      return load->args.back().is_true() && count(load->node->shape) >= elements;
+    });
+    const auto extra = static_cast<double>(large - 1);
+    return extra * (evaluations_of(node) - elements) - 2 * elements;
   }
 
   bool should_inline(const Node& node) const {
@@ -137,7 +152,8 @@ class Fuser {
     const auto cheap = [&](const Use& use) {
       return use.recomputed + facts.cost <= kRecomputeBudget;
     };
-    const bool worth_repeating = !facts.follows_kernel && std::ranges::all_of(facts.uses, cheap);
+    const bool worth_repeating = !facts.follows_kernel && std::ranges::all_of(facts.uses, cheap) &&
+                                 rereads_of(node) <= kRereadBudget * target_.compute_units;
     return (!is_repeated(node) || worth_repeating) && fits(node);
   }
 

@@ -193,3 +193,11 @@ def test_ten_times_the_batch_takes_at_most_ten_times_the_working_memory():
         held.append(session.counters()["bytes_held"] - before)
         del session
     assert 512 * 64 * 4 <= held[0] < held[1] <= 10 * held[0]
+
+
+@pytest.mark.parametrize(("rows", "dispatches"), [(8, 1), (2048, 2)])
+def test_a_sum_that_a_product_would_reread_often_is_stored(rows, dispatches):
+    nodes = [node("Add", "a,b", "sum"), node("MatMul", "sum,w")]
+    inputs = {"a": random(rows, 64), "b": random(rows, 64, seed=1)}
+    session = check(nodes, inputs, {"w": random(64, 1024)})
+    assert session.cost_of(inputs)["dispatches"] == dispatches
