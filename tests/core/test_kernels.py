@@ -8,6 +8,7 @@ from harness import (
     SMALL_DEVICES,
     Session,
     assert_close,
+    assert_matches_cpu,
     cpu_session,
     make_model,
     node,
@@ -25,6 +26,10 @@ def expects_matrix_units(dtype, device):
     # The lavapipe that the test command installs has them, so they cannot go untested unnoticed.
     assert offered or not ("Mesa 26" in metadata["driver"] and "256 bits" in metadata["name"])
     return offered and dtype == np.float16 and device == "full"
+
+
+def on_lavapipe():
+    return "llvmpipe" in our_devices()[0].ep_metadata["name"]
 
 
 def against_f32(nodes, inputs, weights, dtype, device, outputs="y"):
@@ -95,8 +100,7 @@ def test_each_tile_with_a_residual(dtype):
         inputs = {"a": random(rows, depth), "residual": random(rows, columns)}
         tiles.add(against_f32(nodes, inputs, weights | {"c": random(columns)}, dtype, "full")[0])
     # The sizes suit lavapipe. Other GPUs choose differently, so fewer tiles may be reached.
-    on_lavapipe = "llvmpipe" in our_devices()[0].ep_metadata["name"]
-    assert len(tiles) >= (8 if on_lavapipe and expects_matrix_units(np.float16, "full") else 4)
+    assert len(tiles) >= (8 if on_lavapipe() and expects_matrix_units(np.float16, "full") else 4)
 
 
 def test_an_epilogue_looks_up_by_the_product():
@@ -136,6 +140,39 @@ def test_gemm_reads_either_layout(trans_a, trans_b, dtype):
 def test_convolution(x, w, attributes, dtype, device):
     nodes = [node("Conv", "x,w,b", "c", **attributes), node("Relu", "c")]
     against_f32(nodes, {"x": random(*x)}, {"w": random(*w), "b": random(w[0])}, dtype, device)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "device"), [(np.float32, "full"), (np.float16, "full"), (np.float16, "minimal")]
+)
+@pytest.mark.parametrize(
+    ("x", "w", "attributes", "pixels"),
+    [
+        ((4, 64, 67, 69), (64, 1, 3, 3), {"pads": [1, 1, 1, 1]}, 7),
+        ((3, 72, 101, 61), (72, 1, 5, 5), {"pads": [2, 1, 0, 3], "strides": [2, 2]}, 2),
+        ((2, 36, 75, 71), (72, 1, 3, 2), {"dilations": [1, 3]}, 4),
+        ((2, 96, 3001), (96, 1, 31), {"pads": [30, 0]}, 4),
+        ((2, 128, 40, 59), (128, 4, 3, 3), {"pads": [1, 1, 1, 1]}, 4),
+        ((1, 24, 9, 11), (24, 8, 3, 3), {"strides": [2, 1]}, 1),
+        ((2, 6, 4, 5, 6), (12, 3, 2, 3, 2), {"pads": [0, 1, 1, 1, 1, 0]}, 1),
+    ],
+)
+def test_convolution_with_narrow_groups(x, w, attributes, pixels, dtype, device):
+    nodes = [node("Conv", "x,w,b", "c", group=x[1] // w[1], **attributes), node("Relu", "c")]
+    weights = {"w": random(*w), "b": random(w[0])}
+    kernels = against_f32(nodes, {"x": random(*x)}, weights, dtype, device)
+    expected = f"direct convolution, {pixels} pixels" if on_lavapipe() else "direct convolution"
+    assert any(expected in kernel for kernel in kernels)
+
+
+def test_narrow_groups_keep_a_nan_to_themselves_at_any_size():
+    nodes, weights = node("Conv", "x,w", group=16, pads=[1, 1, 1, 1]), {"w": random(64, 4, 3, 3)}
+    model = make_model(nodes, {"x": random(1)}, weights, shapes={"x": ["n", 64, "h", "w"]})
+    session = Session(model)
+    for shape in [(2, 64, 70, 66), (2, 64, 71, 67), (3, 64, 5, 1), (1, 64, 130, 73)]:
+        x = random(*shape)
+        x[0, 5, 2, -1] = np.nan
+        assert_matches_cpu(session, model, {"x": x})
 
 
 @FLOATS

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "kernels/conv/direct.h"
 #include "kernels/matmul/matmul.h"
 #include "kernels/reduce/reduce.h"
 
@@ -32,6 +33,11 @@ Value depthwise(Value x, Value weights, const Window& window, DType dtype) {
 
 // An implicit product: rows are output pixels, and the depth runs over taps and then channels.
 Value convolve(Value x, Value weights, const Window& window, const Dim& groups, DType dtype) {
+  if (suits_direct(x, weights, window, dtype)) {
+    const Value image = place(move_axis(x, 1, -1), Placement::Contiguous);
+    const Value taps = repack(move_axis(move_axis(weights, 1, -1), 0, -1));
+    return move_axis(convolve_directly(image, taps, window, dtype), -1, 1);
+  }
   const Dim channels = weights.dim(1);
   if (channels == 1 && groups > 1) return depthwise(x, weights, window, dtype);
   Graph& graph = x.graph();

@@ -32,7 +32,7 @@ class RaggedReduce : public Primitive {
                  [&](const Index& p, int) { return Element{p[0], result.value(0)}; });
     kernel.set("THREADS", kRaggedThreads);
     kernel.set("COUNT", count);
-    kernel.launch("reduce/ragged.wgsl", ceil_div(count, kRaggedThreads));
+    kernel.launch("reduce/fold.wgsl", ceil_div(count, kRaggedThreads));
   }
 
  private:

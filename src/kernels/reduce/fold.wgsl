@@ -1,4 +1,4 @@
-// One thread for each output, which takes as many steps as its data asks for.
+// Each thread takes its outputs through as many steps as they ask for.
 @compute @workgroup_size(${THREADS})
 fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
   let output = group_index(id) * ${THREADS} + thread;

@@ -1,0 +1,147 @@
+#include "kernels/conv/direct.h"
+
+#include <algorithm>
+
+#include "graph/math.h"
+#include "kernels/writer.h"
+
+namespace fuselage {
+namespace {
+
+constexpr int kDirectThreads = 128;
+constexpr int kDirectWidth = 4;        // filters for each thread
+constexpr int kMaxGroupWidth = 8;      // in channels or filters
+constexpr int kMaxChannelsInStep = 4;  // of a group
+constexpr int kMaxTapsInStep = 32;
+constexpr int kThreadsToFill = 256;  // for each compute unit
+
+int64_t channels_in_step(int64_t channels) {
+  return channels % kMaxChannelsInStep == 0 ? kMaxChannelsInStep : channels;
+}
+
+// Neighbours along the last axis share their weights and most of their inputs.
+int pixels_for(const Shape& output, const Target& target) {
+  const int64_t row = output[output.size() - 2].bucket();
+  const int64_t vectors = product(output).bucket() / kDirectWidth;
+  for (const int pixels : {7, 4, 2}) {
+    const int64_t wasted = (pixels - row % pixels) % pixels;
+    if (vectors / pixels >= int64_t{kThreadsToFill} * target.compute_units && 7 * wasted <= row)
+      return pixels;
+  }
+  return 1;
+}
+
+// Operands: the padded image, and the taps. A step takes one row of the window.
+class DirectConvolution : public Primitive {
+ public:
+  DirectConvolution(const Window& window, int pixels) : window_(window), pixels_(pixels) {}
+
+  std::string describe() const override {
+    return fmt::format("direct convolution, {} pixels, strides {}, dilations {}", pixels_,
+                       text_of(window_.strides), text_of(window_.dilations));
+  }
+
+  void generate(KernelWriter& kernel) const override {
+    const Shape& shape = kernel.node().shape;
+    const Shape& taps = kernel.operand(1).extents;
+    const size_t last = window_.kernel.size() - 1;
+    const int64_t channels = taps[last + 1].hint();
+    const int64_t together = channels_in_step(channels);
+    const Dim filters = shape.back() / (kernel.operand(0).extents.back() / channels);
+    const Shape blocks =
+        join(part(shape, 0, -2), {ceil_div(shape[last + 1], pixels_), shape.back() / kDirectWidth});
+    const Shape steps = join(part(window_.kernel, 0, -1), {channels / together});
+    const Dim count = product(blocks);
+    const int lanes = pixels_ * kDirectWidth;
+    const auto output_of = [&](const Expr& item, int lane) {
+      Index at = unflatten(item, blocks);
+      at[last + 1] = at[last + 1] * pixels_ + lane / kDirectWidth;
+      at.back() = at.back() * kDirectWidth + lane % kDirectWidth;
+      return at;
+    };
+
+    const Signature step{{count, product(steps)}, Type::F32, lanes};
+    kernel.function("accumulate", step, Type::F32, lanes, [&](const Index& p, int lane) {
+      const Index output = output_of(p[0], lane);
+      const Index row = unflatten(p[1], steps);
+      Expr total = step.value(lane);
+      for (int64_t tap = 0; tap < window_.kernel[last].hint() * together; ++tap) {
+        const Index offset = join(part(row, 0, -1), {Expr(tap / together)});
+        const Expr channel = row.back() * together + tap % together;
+        Index source = {output[0]};
+        for (size_t axis = 0; axis <= last; ++axis) {
+          source.push_back(output[axis + 1] * window_.strides[axis] +
+                           offset[axis] * window_.dilations[axis]);
+        }
+        source.push_back(output.back() / filters * channels + channel);
+        total = total +
+                kernel.read(0, source) * kernel.read(1, join(offset, {channel, output.back()}));
+      }
+      return total;
+    });
+    kernel.function("step_count", {{count}}, Type::U32, 1,
+                    [&](const Index&, int) { return Expr(product(steps)); });
+    kernel.function("neutral", {}, Type::F32, lanes, [](const Index&, int) { return 0.0F; });
+    const Signature result{{count}, Type::F32, lanes};
+    kernel.store("store", result, lanes, [&](const Index& p, int lane) {
+      const Index at = output_of(p[0], lane);
+      return Element{flatten(at, shape), result.value(lane), at[last + 1] < shape[last + 1]};
+    });
+    kernel.set("THREADS", kDirectThreads);
+    kernel.set("COUNT", count);
+    kernel.launch("reduce/fold.wgsl", ceil_div(count, kDirectThreads));
+  }
+
+ private:
+  Window window_;
+  int pixels_;
+};
+
+}  // namespace
+
+bool suits_direct(Value x, Value weights, const Window& window, DType dtype) {
+  const auto constant = [](const Shape& sizes) {
+    return std::ranges::all_of(sizes, &Dim::is_constant);
+  };
+  if (compute_type(dtype) != Type::F32 || x.empty() || weights.empty() ||
+      !constant(weights.shape()) || !x.dim(1).is_constant() || !constant(window.strides) ||
+      !constant(window.dilations)) {
+    return false;
+  }
+  const int64_t channels = weights.dim(1).hint();
+  const int64_t filters = weights.dim(0).hint();
+  const int64_t groups = x.dim(1).hint() / channels;
+  const Shape output = join(join({x.dim(0)}, window.output), {filters});
+  // A reduction shares out a window among threads, which is better for a small depthwise one.
+  return groups > 1 && filters % kDirectWidth == 0 && product(output) > 0 &&
+         std::max(channels, filters / groups) <= kMaxGroupWidth &&
+         window.kernel.back().hint() * channels_in_step(channels) <= kMaxTapsInStep &&
+         (channels > 1 || pixels_for(output, x.graph().target()) > 1);
+}
+
+Value convolve_directly(Value image, Value taps, const Window& window, DType dtype) {
+  const Shape shape = join(join({image.dim(0)}, window.output), {taps.dim(-1)});
+  const int pixels = pixels_for(shape, image.graph().target());
+  Shape padded = window.output;
+  padded.back() = ceil_div(padded.back(), pixels) * pixels;
+  for (size_t axis = 0; axis < padded.size(); ++axis) {
+    padded[axis] = (padded[axis] - 1) * window.strides[axis] +
+                   (window.kernel[axis] - 1) * window.dilations[axis] + 1;
+  }
+  const auto pixel = [&](Index i) {
+    Expr inside = true;
+    for (size_t axis = 0; axis < padded.size(); ++axis) {
+      i[axis + 1] = i[axis + 1] - window.pads_before[axis];
+      inside = inside & in_range(i[axis + 1], window.input[axis]);
+    }
+    return cast(Type::F32, image.at(i, inside));
+  };
+  const auto tap = [&](const Index& i) { return cast(Type::F32, taps.at(i)); };
+  return image.graph().kernel(
+      std::make_shared<DirectConvolution>(window, pixels), dtype, shape,
+      {Operand(join(join({image.dim(0)}, padded), {image.dim(-1)}), pixel,
+               1 + product(window.kernel).hint() / pixels),
+       Operand(taps.shape(), tap, 2 + product(part(shape, 0, -1)).hint() / pixels)});
+}
+
+}  // namespace fuselage
