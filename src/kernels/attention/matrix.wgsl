@@ -23,7 +23,7 @@ const WEIGHTS = VALUES + ${KEYS} * VALUE_STRIDE;
 var<workgroup> tile: array<vec4<f16>, max(${QUERIES} * KEY_STRIDE, WEIGHTS + ${QUERIES} * WEIGHT_STRIDE)>;
 // A line for each query, which only its subgroup uses.
 var<workgroup> sums: array<vec4<f32>, ${QUERIES} * SUM_STRIDE>;
-// Whether any query's peak moved in this block.
+// The end of the latest block in which a query's peak moved.
 var<workgroup> moved: u32;
 
 fn put(at: u32, loaded: vec4<u32>) {
@@ -65,9 +65,11 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
   let value_item${i} = min(thread + ${i} * ${THREADS}, ${KEYS} * VALUE_OCTETS - 1);
   var value${i} = Words_load_value();
 #end
+  moved = 0;
   if (blocks.x < blocks.y) {
     let next = blocks.x;
-#include attention/prefetch.wgsl
+#include attention/fetch_keys.wgsl
+#include attention/fetch_values.wgsl
   }
 #repeat i QUERY_LOADS
   let query_item${i} = min(thread + ${i} * ${THREADS}, ${QUERIES} * OCTETS - 1);
@@ -88,84 +90,93 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
 #end
 #end
 
+  workgroupBarrier();
+  if (blocks.x < blocks.y) {
+    let coming = blocks.x;
+#include attention/put_keys.wgsl
+  }
+
+  // A block's keys are put in place while the last one's values are in use, and its values while
+  // its keys are. Rescaling stands outside the inner loop, where it would cost copies of the results.
+  var fade = 1.0;
   for (var block = blocks.x; block < blocks.y; block++) {
-    workgroupBarrier();
-    moved = 0;
-#repeat i KEY_LOADS
-    put_line(key_item${i}, load_key(batch, block * ${KEYS} + key_item${i} / OCTETS, key_item${i} % OCTETS, key${i}));
-#end
+    for (; block < blocks.y; block++) {
+      workgroupBarrier();
 #repeat i VALUE_LOADS
-    put(VALUES + value_item${i} / VALUE_OCTETS * VALUE_STRIDE + value_item${i} % VALUE_OCTETS * 2,
-        load_value(batch, block * ${KEYS} + value_item${i} / VALUE_OCTETS, value_item${i} % VALUE_OCTETS, value${i}));
+      put(VALUES + value_item${i} / VALUE_OCTETS * VALUE_STRIDE + value_item${i} % VALUE_OCTETS * 2,
+          load_value(batch, block * ${KEYS} + value_item${i} / VALUE_OCTETS, value_item${i} % VALUE_OCTETS, value${i}));
 #end
-    workgroupBarrier();
-    let next = min(block + 1, blocks.y - 1);
-#include attention/prefetch.wgsl
+      let coming = min(block + 1, blocks.y - 1);
+      {
+        let next = coming;
+#include attention/fetch_values.wgsl
+      }
 
 #repeat k KEY_UNITS
-    var products${k} = Sum();
+      var products${k} = Sum();
 #end
 #repeat d DEPTH_UNITS
 #repeat k KEY_UNITS
-    products${k} = coopMultiplyAdd(query${d}, coopLoad<Right>(&tile[${k} * ${UNIT} * KEY_STRIDE + ${d} * ${UNIT} / 4], KEY_STRIDE), products${k});
+      products${k} = coopMultiplyAdd(query${d}, coopLoad<Right>(&tile[${k} * ${UNIT} * KEY_STRIDE + ${d} * ${UNIT} / 4], KEY_STRIDE), products${k});
 #end
 #end
 #repeat k KEY_UNITS
-    coopStoreT(products${k}, &sums[top * SUM_STRIDE + ${k} * ${UNIT} / 4], SUM_STRIDE);
+      coopStoreT(products${k}, &sums[top * SUM_STRIDE + ${k} * ${UNIT} / 4], SUM_STRIDE);
+#end
+      subgroupBarrier();
+
+      var highest = peak;
+#repeat o KEY_OCTETS
+#repeat h 2
+      let quad${o}_${h} = (${o} * ${PARTS} + part) * 2 + ${h};
+      let score${o}_${h} = score(batch, query, block * (${KEYS} / 4) + quad${o}_${h}, sums[row * SUM_STRIDE + quad${o}_${h}]);
+      highest = max(highest, largest(score${o}_${h}));
+#end
+#end
+      for (var step = ${UNIT}u; step < ${UNIT} * ${PARTS}; step *= 2) {
+        highest = max(highest, subgroupShuffleXor(highest, step));
+      }
+      let new_peak = select(peak, highest, highest > peak + SLACK);
+      fade = exp(peak - new_peak);
+      if (new_peak != peak && block != blocks.x) {
+        moved = block + 1;
+      }
+      peak = new_peak;
+      total *= fade;
+#repeat o KEY_OCTETS
+#repeat h 2
+      let weight${o}_${h} = exp(score${o}_${h} - peak);
+      total += dot(weight${o}_${h}, vec4(1.0));
+      tile[WEIGHTS + row * WEIGHT_STRIDE + quad${o}_${h}] = vec4<f16>(weight${o}_${h});
+#end
+#end
+
+      workgroupBarrier();
+      let rescales = moved == block + 1;
+#include attention/put_keys.wgsl
+      if (rescales) {
+        break;
+      }
+#include attention/weigh_values.wgsl
+    }
+    if (block == blocks.y) {
+      break;
+    }
+#repeat r ROUNDS
+#repeat u ROUND_UNITS
+    coopStoreT(result${r}_${u}, &sums[top * SUM_STRIDE + ${u} * ${UNIT} / 4], SUM_STRIDE);
 #end
     subgroupBarrier();
-
-    var highest = peak;
-#repeat o KEY_OCTETS
-#repeat h 2
-    let quad${o}_${h} = (${o} * ${PARTS} + part) * 2 + ${h};
-    let score${o}_${h} = score(batch, query, block * (${KEYS} / 4) + quad${o}_${h}, sums[row * SUM_STRIDE + quad${o}_${h}]);
-    highest = max(highest, largest(score${o}_${h}));
-#end
-#end
-    for (var step = ${UNIT}u; step < ${UNIT} * ${PARTS}; step *= 2) {
-      highest = max(highest, subgroupShuffleXor(highest, step));
+    for (var quad = part; quad < ${ROUND_UNITS} * ${UNIT} / 4; quad += ${PARTS}) {
+      sums[row * SUM_STRIDE + quad] *= fade;
     }
-    let new_peak = select(peak, highest, highest > peak + SLACK);
-    let fade = exp(peak - new_peak);
-    if (new_peak != peak && block != blocks.x) {
-      moved = 1;
-    }
-    peak = new_peak;
-    total *= fade;
-#repeat o KEY_OCTETS
-#repeat h 2
-    let weight${o}_${h} = exp(score${o}_${h} - peak);
-    total += dot(weight${o}_${h}, vec4(1.0));
-    tile[WEIGHTS + row * WEIGHT_STRIDE + quad${o}_${h}] = vec4<f16>(weight${o}_${h});
-#end
-#end
-
-    if (workgroupUniformLoad(&moved) != 0) {
-#repeat r ROUNDS
+    subgroupBarrier();
 #repeat u ROUND_UNITS
-      coopStoreT(result${r}_${u}, &sums[top * SUM_STRIDE + ${u} * ${UNIT} / 4], SUM_STRIDE);
+    result${r}_${u} = coopLoadT<Sum>(&sums[top * SUM_STRIDE + ${u} * ${UNIT} / 4], SUM_STRIDE);
 #end
-      subgroupBarrier();
-      for (var quad = part; quad < ${ROUND_UNITS} * ${UNIT} / 4; quad += ${PARTS}) {
-        sums[row * SUM_STRIDE + quad] *= fade;
-      }
-      subgroupBarrier();
-#repeat u ROUND_UNITS
-      result${r}_${u} = coopLoadT<Sum>(&sums[top * SUM_STRIDE + ${u} * ${UNIT} / 4], SUM_STRIDE);
+    subgroupBarrier();
 #end
-      subgroupBarrier();
-#end
-    }
-#repeat k KEY_UNITS
-    let weights${k} = coopLoadT<Left>(&tile[WEIGHTS + top * WEIGHT_STRIDE + ${k} * ${UNIT} / 4], WEIGHT_STRIDE);
-#repeat r ROUNDS
-#repeat u ROUND_UNITS
-    result${r}_${u} = coopMultiplyAdd(weights${k}, coopLoadT<Right>(
-        &tile[VALUES + ${k} * ${UNIT} * VALUE_STRIDE + (${r} * ${ROUND_UNITS} + ${u}) * ${UNIT} / 4], VALUE_STRIDE), result${r}_${u});
-#end
-#end
-#end
+#include attention/weigh_values.wgsl
   }
 
   for (var step = ${UNIT}u; step < ${UNIT} * ${PARTS}; step *= 2) {
