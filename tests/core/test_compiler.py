@@ -201,3 +201,24 @@ def test_a_sum_that_a_product_would_reread_often_is_stored(rows, dispatches):
     inputs = {"a": random(rows, 64), "b": random(rows, 64, seed=1)}
     session = check(nodes, inputs, {"w": random(64, 1024)})
     assert session.cost_of(inputs)["dispatches"] == dispatches
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize("outputs", ["q,k,v", "q,k,v,q.m", "q,k,v,v.r"])
+@pytest.mark.parametrize("value_bias", [(24,), (1,), (9, 1), (2, 9, 24)])
+def test_merged_projections_take_only_the_biases_that_are_rows(value_bias, outputs, dtype):
+    nodes = [node("MatMul", "x,wq", "q.m"), node("Add", "bq,q.m", "q"), node("MatMul", "x,wk", "k")]
+    nodes += [node("MatMul", "x,wv", "v.m"), node("Relu", "v.m", "v.r"), node("Add", "v.m,bv", "v")]
+    if "v.r" not in outputs:
+        del nodes[-2]
+    sizes = {"wq": (16, 8), "wk": (16, 16), "wv": (16, 24), "bq": (8,), "bv": value_bias}
+    weights = {name: random(*shape, dtype=dtype) for name, shape in sizes.items()}
+    check(nodes, {"x": random(2, 9, 16, dtype=dtype)}, weights, outputs, optimize=False)
+
+
+def test_attention_finds_the_biases_of_merged_projections_added(tmp_path):
+    model, inputs = encoder(1), tokens(2, 80)
+    Session(model, dumpDirectory=str(tmp_path)).run(inputs)
+    shaders = [path.read_text() for path in tmp_path.glob("plan*/*.wgsl")]
+    (attention,) = [shader for shader in shaders if "fn load_key" in shader]
+    assert attention.count("@binding") == 3  # the projections, the mask and the result
