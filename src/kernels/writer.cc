@@ -146,7 +146,8 @@ void KernelWriter::store(std::string name, Signature signature, int width,
   }
   accessor.combine = combine;
   accessor.output = current_;
-  accessor.run = combine == Combine::Replace ? width : 1;
+  accessor.run =
+      combine == Combine::Replace ? 1 << std::countr_zero(static_cast<unsigned>(width)) : 1;
   while (accessor.run > 1 && !forms_runs(accessor.stores, accessor.run)) accessor.run /= 2;
 }
 

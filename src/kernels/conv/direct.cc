@@ -20,10 +20,11 @@ int64_t channels_in_step(int64_t channels) {
 }
 
 // Neighbours along the last axis share their weights and most of their inputs.
-int pixels_for(const Shape& output, const Target& target) {
+int pixels_for(const Shape& output, const Window& window, const Target& target) {
   const int64_t row = output[output.size() - 2].bucket();
   const int64_t vectors = product(output).bucket() / kDirectWidth;
   for (const int pixels : {7, 4, 2}) {
+    if (pixels > window.kernel.back().hint() + 2) continue;  // more would share little more
     const int64_t wasted = (pixels - row % pixels) % pixels;
     if (vectors / pixels >= int64_t{kThreadsToFill} * target.compute_units && 7 * wasted <= row)
       return pixels;
@@ -74,8 +75,8 @@ class DirectConvolution : public Primitive {
                            offset[axis] * window_.dilations[axis]);
         }
         source.push_back(output.back() / filters * channels + channel);
-        total = total +
-                kernel.read(0, source) * kernel.read(1, join(offset, {channel, output.back()}));
+        total =
+            total + kernel.read(0, source) * kernel.read(1, join(offset, {channel, output.back()}));
       }
       return total;
     });
@@ -116,12 +117,12 @@ bool suits_direct(Value x, Value weights, const Window& window, DType dtype) {
   return groups > 1 && filters % kDirectWidth == 0 && product(output) > 0 &&
          std::max(channels, filters / groups) <= kMaxGroupWidth &&
          window.kernel.back().hint() * channels_in_step(channels) <= kMaxTapsInStep &&
-         (channels > 1 || pixels_for(output, x.graph().target()) > 1);
+         (channels > 1 || pixels_for(output, window, x.graph().target()) > 1);
 }
 
 Value convolve_directly(Value image, Value taps, const Window& window, DType dtype) {
   const Shape shape = join(join({image.dim(0)}, window.output), {taps.dim(-1)});
-  const int pixels = pixels_for(shape, image.graph().target());
+  const int pixels = pixels_for(shape, window, image.graph().target());
   Shape padded = window.output;
   padded.back() = ceil_div(padded.back(), pixels) * pixels;
   for (size_t axis = 0; axis < padded.size(); ++axis) {

@@ -60,7 +60,9 @@ class Reduce : public Primitive {
     for (size_t axis = 0; axis < window.size(); ++axis) {
       along_window |= kernel.stride(0, rank + static_cast<int>(axis)) == 1;
     }
-    const bool small = length.is_constant() && length <= kMaxUnrolled;
+    // With few outputs, fetching long code takes longer than sharing out the window.
+    const bool few = product(node.shape).bucket() <= kReduceThreads * 4;
+    const bool small = length.is_constant() && length <= (few ? 4 : kMaxUnrolled);
     const bool wide = (small || !along_window) && bit_width(node.dtype) < 64 &&
                       kernel.stored_inner_size().surely_multiple_of(4);
     const int width = wide ? 4 : 1;
