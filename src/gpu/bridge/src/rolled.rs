@@ -46,10 +46,12 @@ pub unsafe fn create_module(gpu: &wgpu::Device, wgsl: &str) -> Option<wgpu::Shad
         zero_initialize_workgroup_memory: spv::ZeroInitializeWorkgroupMemoryMode::None,
         force_loop_bounding: false,
         emit_int_div_checks: false,
+        use_storage_input_output_16: false,
         ..Default::default()
     };
     let mut words = spv::write_vec(&module, &info, &options, None).ok()?;
     forbid_unrolling(&mut words);
+    order_workgroup_memory(&mut words);
     let entry_point = wgpu::PassthroughShaderEntryPoint {
         name: "main".into(),
         workgroup_size: (x, y, z),
@@ -62,16 +64,45 @@ pub unsafe fn create_module(gpu: &wgpu::Device, wgsl: &str) -> Option<wgpu::Shad
     Some(gpu.create_shader_module_passthrough(descriptor))
 }
 
+/// Where each instruction with this opcode starts.
+#[cfg(not(target_vendor = "apple"))]
+fn find(words: &[u32], opcode: u32) -> Vec<usize> {
+    const HEADER_WORDS: usize = 5;
+    std::iter::successors(Some(HEADER_WORDS), |&at| {
+        Some(at + (words[at] >> 16) as usize).filter(|&next| next < words.len())
+    })
+    .filter(|&at| words[at] & 0xffff == opcode)
+    .collect()
+}
+
 #[cfg(not(target_vendor = "apple"))]
 fn forbid_unrolling(words: &mut [u32]) {
-    const HEADER_WORDS: usize = 5;
     const OP_LOOP_MERGE: u32 = 246;
     const DONT_UNROLL: u32 = 2;
-    let mut at = HEADER_WORDS;
-    while at < words.len() {
-        if words[at] & 0xffff == OP_LOOP_MERGE {
-            words[at + 3] = DONT_UNROLL;
+    for at in find(words, OP_LOOP_MERGE) {
+        words[at + 3] = DONT_UNROLL;
+    }
+}
+
+/// naga's subgroup barriers name no memory that Vulkan knows. Ours guard workgroup memory.
+#[cfg(not(target_vendor = "apple"))]
+fn order_workgroup_memory(words: &mut [u32]) {
+    const OP_CONSTANT: u32 = 43;
+    const OP_CONTROL_BARRIER: u32 = 224;
+    const OF_SUBGROUP: u32 = 0x88;
+    const OF_WORKGROUP: u32 = 0x108;
+    let constants = find(words, OP_CONSTANT);
+    let barriers = find(words, OP_CONTROL_BARRIER);
+    let used_semantics = |value| {
+        let ids = constants.iter().filter(|&&at| words[at + 3] == value);
+        ids.map(|&at| words[at + 2])
+            .find(|&id| barriers.iter().any(|&at| words[at + 3] == id))
+    };
+    if let Some((wrong, right)) = used_semantics(OF_SUBGROUP).zip(used_semantics(OF_WORKGROUP)) {
+        for at in barriers {
+            if words[at + 3] == wrong {
+                words[at + 3] = right;
+            }
         }
-        at += (words[at] >> 16) as usize;
     }
 }
