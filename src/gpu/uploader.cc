@@ -7,8 +7,8 @@
 namespace fuselage::gpu {
 namespace {
 
-// Up to here the queue's own staging is faster: it needs no submission, but one thread fills it.
-constexpr uint64_t kQueueWriteBytes = uint64_t{512} << 10;
+// Up to here the queue's own staging is faster, as it needs no submission.
+constexpr uint64_t kQueueWriteBytes = uint64_t{1} << 20;
 constexpr uint64_t kChunkBytes = uint64_t{2} << 20;
 // Staging may lie in the GPU's own memory, so there is little of it.
 constexpr size_t kMaxStages = 4;

@@ -2,7 +2,7 @@
 
 use crate::device::Device;
 use crate::failure::{attempt, check, Failure, Status};
-use crate::{array, give, release, rolled};
+use crate::{array, give, release, rolled, staging};
 use std::ffi::c_void;
 use std::num::NonZeroU64;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -12,6 +12,9 @@ use wgpu::BufferUsages;
 const MAP_PENDING: u32 = 0;
 const MAP_DONE: u32 = 1;
 const MAP_FAILED: u32 = 2;
+
+// Nothing overlaps a write through the queue, so a long one should cross the bus as it is made.
+const LONG_WRITE_BYTES: usize = 128 << 10;
 
 enum View {
     Read(wgpu::BufferView),
@@ -93,6 +96,9 @@ pub unsafe extern "C" fn fb_buffer_write(
     size: usize,
 ) -> Status {
     device.call(|| {
+        if size >= LONG_WRITE_BYTES {
+            staging::Place::default().select();
+        }
         let bytes = array(data, size);
         device.queue.write_buffer(&buffer.buffer, offset, bytes);
         Ok(())
