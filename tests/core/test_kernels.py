@@ -251,6 +251,15 @@ def test_attention_is_one_dispatch(form, queries, keys, depth, value_depth, dtyp
     assert kernel.startswith("attention matrix" if matrix_units else "attention plain")
 
 
+@pytest.mark.parametrize(("heads", "queries"), [(3, 16), (25, 32), (130, 64)])
+def test_attention_takes_more_queries_at_once_as_heads_grow(heads, queries):
+    inputs = {name: random(2, heads, 70, 12, seed=seed) for seed, name in enumerate("qkv")}
+    inputs["mask"] = random(70, 70)
+    weights = {"scale": np.array(2, np.float32)}
+    (kernel,) = against_f32(attention_nodes("eager"), inputs, weights, np.float32, "full")
+    assert kernel.startswith(f"attention plain {queries}x" if on_lavapipe() else "attention plain")
+
+
 @pytest.mark.parametrize("growth", [1, -1])
 def test_attention_whose_scores_drift_from_block_to_block(growth):
     """Rising scores make each block rescale the sums before it; falling ones must not vanish."""

@@ -57,15 +57,15 @@ std::optional<Blocks> choose_blocks(DType dtype, const Attention& a, const Targe
       if (matrix_bytes(blocks) <= target.max_workgroup_bytes) return blocks;
     }
   }
-  for (const int queries : {32, 16}) {
+  // More queries share each key that is read, but leave fewer workgroups.
+  for (const auto& [queries, needed] : {std::pair(64, 4), std::pair(32, 1), std::pair(16, 0)}) {
     const int64_t groups = a.batch.bucket() * ((a.queries.bucket() + queries - 1) / queries);
     const Blocks blocks{false, queries, 32, round_up(a.depth, 4), round_up(a.value_depth, 32), 128};
     const int bytes = (queries * (blocks.depth + 4 + 36 + 8) +
                        32 * (std::max(blocks.depth, blocks.value_depth) + 4)) *
                       4;
-    if (bytes <= target.max_workgroup_bytes &&
-        (queries == 16 || groups >= target.groups_to_fill(2)))
-      return blocks;
+    const int limit = queries > 32 ? target.max_workgroup_bytes * 2 / 3 : target.max_workgroup_bytes;
+    if (bytes <= limit && groups >= target.groups_to_fill(needed)) return blocks;
   }
   return {};
 }
@@ -122,6 +122,7 @@ class FusedAttention : public Primitive {
     kernel.set("DEPTH", blocks_.depth);
     kernel.set("VALUE_DEPTH", blocks_.value_depth);
     kernel.set("QUERY_BLOCKS", query_blocks);
+    kernel.set("KEY_LOADS", ceil_div(blocks_.keys * blocks_.depth / width(), blocks_.threads));
     kernel.set("ZEROING", static_cast<int>(zeroing_));
     if (blocks_.matrix_units) {
       const int unit = kernel.target().matrix_tile;
@@ -141,7 +142,6 @@ class FusedAttention : public Primitive {
       kernel.set("ROUNDS", blocks_.value_depth / unit / round);
       kernel.set("ROUND_OCTETS", round * unit / 8 / parts);
       kernel.set("QUERY_LOADS", ceil_div(blocks_.queries * blocks_.depth / 8, blocks_.threads));
-      kernel.set("KEY_LOADS", ceil_div(blocks_.keys * blocks_.depth / 8, blocks_.threads));
       kernel.set("VALUE_LOADS", ceil_div(blocks_.keys * blocks_.value_depth / 8, blocks_.threads));
       kernel.use_matrix_units();
     } else {
@@ -166,10 +166,10 @@ class FusedAttention : public Primitive {
     };
     if (blocks_.matrix_units) {
       kernel.packed_halves(name, signature, element);
-      if (operand != kQuery) kernel.split_off_fetches();
     } else {
       kernel.function(name, signature, Type::F32, width(), element);
     }
+    if (operand == kKey || (operand == kValue && blocks_.matrix_units)) kernel.split_off_fetches();
   }
 
   Blocks blocks_;

@@ -9,10 +9,10 @@ alias Sum = coop_mat${UNIT}x${UNIT}<f32, C>;
 // when they pass it by this much, which still keeps the weights within the range of f16.
 const SLACK = 8.0;
 
-const OCTETS = ${DEPTH}u / 8;
+const KEY_VECTORS = ${DEPTH}u / 8;
 const VALUE_OCTETS = ${VALUE_DEPTH}u / 8;
 // In vec4.
-const KEY_STRIDE = OCTETS * 2 + 2;
+const KEY_STRIDE = KEY_VECTORS * 2 + 2;
 const VALUE_STRIDE = VALUE_OCTETS * 2 + 2;
 const WEIGHT_STRIDE = ${KEYS}u / 4 + 2;
 const SUM_STRIDE = ${KEYS}u / 4 + 1;
@@ -32,7 +32,7 @@ fn put(at: u32, loaded: vec4<u32>) {
 }
 
 fn put_line(item: u32, loaded: vec4<u32>) {
-  put(item / OCTETS * KEY_STRIDE + item % OCTETS * 2, loaded);
+  put(item / KEY_VECTORS * KEY_STRIDE + item % KEY_VECTORS * 2, loaded);
 }
 
 @compute @workgroup_size(${THREADS})
@@ -58,7 +58,7 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
   let blocks = visible_blocks(batch, query_block);
 
 #repeat i KEY_LOADS
-  let key_item${i} = min(thread + ${i} * ${THREADS}, ${KEYS} * OCTETS - 1);
+  let key_item${i} = min(thread + ${i} * ${THREADS}, ${KEYS} * KEY_VECTORS - 1);
   var key${i} = Words_load_key();
 #end
 #repeat i VALUE_LOADS
@@ -72,8 +72,8 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
 #include attention/fetch_values.wgsl
   }
 #repeat i QUERY_LOADS
-  let query_item${i} = min(thread + ${i} * ${THREADS}, ${QUERIES} * OCTETS - 1);
-  let loaded${i} = load_query(batch, query_block * ${QUERIES} + query_item${i} / OCTETS, query_item${i} % OCTETS);
+  let query_item${i} = min(thread + ${i} * ${THREADS}, ${QUERIES} * KEY_VECTORS - 1);
+  let loaded${i} = load_query(batch, query_block * ${QUERIES} + query_item${i} / KEY_VECTORS, query_item${i} % KEY_VECTORS);
 #end
 #repeat i QUERY_LOADS
   put_line(query_item${i}, loaded${i});

@@ -3,15 +3,20 @@
 #include attention/softmax.wgsl
 
 // In vec4.
-const QUADS_IN = ${DEPTH}u / 4;
+const KEY_VECTORS = ${DEPTH}u / 4;
 const QUADS_OUT = ${VALUE_DEPTH}u / 4;
-const KEY_STRIDE = QUADS_IN + 1;
+const KEY_STRIDE = KEY_VECTORS + 1;
 
 var<workgroup> queries: array<vec4<f32>, ${QUERIES} * KEY_STRIDE>;
 // Each block's keys, then its values.
 var<workgroup> tile: array<vec4<f32>, 32 * max(KEY_STRIDE, QUADS_OUT)>;
 var<workgroup> weights: array<vec4<f32>, ${QUERIES} * 9>;
 var<workgroup> exchange: array<f32, ${QUERIES} * 8>;
+
+// As `sum + m * v`, which takes five instructions a lane where this takes four.
+fn multiply_add(m: mat4x4<f32>, v: vec4<f32>, sum: vec4<f32>) -> vec4<f32> {
+  return sum + m[0] * v.x + m[1] * v.y + m[2] * v.z + m[3] * v.w;
+}
 
 @compute @workgroup_size(128)
 fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
@@ -22,8 +27,17 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
   let batch = group / ${QUERY_BLOCKS};
   let first_query = group % ${QUERY_BLOCKS} * ${QUERIES};
   let x = thread % 8;
-  for (var item = thread; item < ${QUERIES} * QUADS_IN; item += 128) {
-    queries[item / QUADS_IN * KEY_STRIDE + item % QUADS_IN] = load_query(batch, first_query + item / QUADS_IN, item % QUADS_IN);
+  let blocks = visible_blocks(batch, group % ${QUERY_BLOCKS});
+#repeat i KEY_LOADS
+  let key_item${i} = min(thread + ${i} * 128, 32 * KEY_VECTORS - 1);
+  var key${i} = Words_load_key();
+#end
+  if (blocks.x < blocks.y) {
+    let next = blocks.x;
+#include attention/fetch_keys.wgsl
+  }
+  for (var item = thread; item < ${QUERIES} * KEY_VECTORS; item += 128) {
+    queries[item / KEY_VECTORS * KEY_STRIDE + item % KEY_VECTORS] = load_query(batch, first_query + item / KEY_VECTORS, item % KEY_VECTORS);
   }
 #repeat r ROWS
   let row${r} = thread / 8 + ${r} * 16;
@@ -34,14 +48,16 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
 #end
 #end
 
-  let blocks = visible_blocks(batch, group % ${QUERY_BLOCKS});
   for (var block = blocks.x; block < blocks.y; block++) {
     workgroupBarrier();
     // Interleaved, so that the 8 threads of a row read different banks.
-    for (var item = thread; item < 32 * QUADS_IN; item += 128) {
-      let key = item / QUADS_IN;
-      tile[(key % 4 * 8 + key / 4) * KEY_STRIDE + item % QUADS_IN] = load_key(batch, block * 32 + key, item % QUADS_IN);
+#repeat i KEY_LOADS
+    {
+      let key = key_item${i} / KEY_VECTORS;
+      let vector = key_item${i} % KEY_VECTORS;
+      tile[(key % 4 * 8 + key / 4) * KEY_STRIDE + vector] = load_key(batch, block * 32 + key, vector, key${i});
     }
+#end
 #repeat q QUADS
 #repeat h 2
     let value${q}_${h} = load_value(batch, block * 32 + thread / 8 + ${h} * 16, x + ${q} * 8);
@@ -51,11 +67,11 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
 #repeat r ROWS
     var score${r} = vec4<f32>();
 #end
-    for (var d = 0u; d < QUADS_IN; d++) {
-      let keys = mat4x4(tile[x * KEY_STRIDE + d], tile[(x + 8) * KEY_STRIDE + d],
-                        tile[(x + 16) * KEY_STRIDE + d], tile[(x + 24) * KEY_STRIDE + d]);
+    for (var d = 0u; d < KEY_VECTORS; d++) {
+      let keys = transpose(mat4x4(tile[x * KEY_STRIDE + d], tile[(x + 8) * KEY_STRIDE + d],
+                                  tile[(x + 16) * KEY_STRIDE + d], tile[(x + 24) * KEY_STRIDE + d]));
 #repeat r ROWS
-      score${r} += queries[row${r} * KEY_STRIDE + d] * keys;
+      score${r} = multiply_add(keys, queries[row${r} * KEY_STRIDE + d], score${r});
 #end
     }
 #repeat r ROWS
@@ -69,6 +85,10 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
     tile[(thread / 8 + ${h} * 16) * QUADS_OUT + x + ${q} * 8] = value${q}_${h};
 #end
 #end
+    let next = block + 1;
+    if (next < blocks.y) {
+#include attention/fetch_keys.wgsl
+    }
 #repeat r ROWS
     {
       var peak = peak${r};
@@ -91,7 +111,7 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
       let at${q} = k * 4 * QUADS_OUT + x + ${q} * 8;
       let values${q} = mat4x4(tile[at${q}], tile[at${q} + QUADS_OUT], tile[at${q} + 2 * QUADS_OUT], tile[at${q} + 3 * QUADS_OUT]);
 #repeat r ROWS
-      result${r}_${q} += values${q} * weights[row${r} * 9 + k];
+      result${r}_${q} = multiply_add(values${q}, weights[row${r} * 9 + k], result${r}_${q});
 #end
 #end
     }
