@@ -42,8 +42,9 @@ Bias find_bias(Value product, const SoleReaders& readers) {
   const Expr position = flatten(coordinates(product.shape()), product.shape());
   const Expr element = Expr::arg(0, Type::F32);
   for (const Node* node = readers.at(product.node());
-       node != nullptr && node->kind == Node::Kind::Map && is_float(node->dtype) &&
-       node->dtype == product.dtype() && Value(node).size().hash() == product.size().hash();
+       node != nullptr && node->kind == Node::Kind::Map && node->placement == Placement::Auto &&
+       is_float(node->dtype) && node->dtype == product.dtype() &&
+       Value(node).size().hash() == product.size().hash();
        node = readers.at(node)) {
     const std::optional<Expr> body =
         in_terms_of(Value(node).at_flat(position), *product.node(), position);
@@ -104,6 +105,7 @@ void merge_projections(Graph& graph, std::span<const Value> outputs) {
   SoleReaders readers;
   for (const Value output : outputs) readers[output.node()] = nullptr;
   for (const Value value : graph.live_nodes(outputs)) {
+    if (value->base != nullptr) readers[value->base] = nullptr;
     for (const Expr& load : loads_of(*value.node())) {
       const Node*& reader = readers.try_emplace(load->node, value.node()).first->second;
       if (reader != value.node()) reader = nullptr;

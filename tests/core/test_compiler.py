@@ -222,3 +222,13 @@ def test_attention_finds_the_biases_of_merged_projections_added(tmp_path):
     shaders = [path.read_text() for path in tmp_path.glob("plan*/*.wgsl")]
     (attention,) = [shader for shader in shaders if "fn load_key" in shader]
     assert attention.count("@binding") == 3  # the projections, the mask and the result
+
+
+def test_a_merged_projection_can_be_scattered_into():
+    nodes = [node("MatMul", f"x,w{i}", f"p{i}") for i in range(3)]
+    nodes += [node("Add", "p1,b", "biased"), node("ScatterND", "biased,at,row", "z")]
+    nodes.append(node("ScatterND", "p0,at,row"))
+    weights = {f"w{i}": random(16, 8, seed=i) for i in range(3)} | {"b": random(8)}
+    check(
+        nodes, {"x": random(9, 16), "at": np.array([[2]]), "row": random(1, 8)}, weights, "y,z,p2"
+    )
