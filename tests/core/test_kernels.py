@@ -76,6 +76,14 @@ def test_matmul_with_a_large_tile(dtype):
     assert rows * columns >= 64 * 64
 
 
+@pytest.mark.parametrize("rows", [37, 2040])
+def test_matrix_tiles_shrink_to_the_least_workgroup_memory(rows):
+    inputs = {"a": random(rows, 270, dtype=np.float16), "b": random(270, 260, dtype=np.float16)}
+    session = Session(make_model(node("MatMul", "a,b"), inputs), minimumLimits="1")
+    assert_close(session.run(inputs)[0], inputs["a"].astype(np.float32) @ inputs["b"])
+    assert (session.counters()["matrix_dispatches"] > 0) == expects_matrix_units(np.float16, "full")
+
+
 TILE_SIZES = {
     np.float16: [
         *[(rows, 14, 40) for rows in (13, 24570, 32760)],

@@ -64,7 +64,11 @@ Tiling fit(Tiling tiling, const Target& target) {
     tiling.part_columns = std::max(tiling.part_columns / 2, 8);
     while (tiling.threads(target) > target.max_workgroup_threads) tiling.part_rows *= 2;
   }
-  if (workgroup_bytes(tiling, target) > target.max_workgroup_bytes) tiling.drained = 1;
+  const auto too_large = [&] {
+    return workgroup_bytes(tiling, target) > target.max_workgroup_bytes;
+  };
+  if (too_large()) tiling.drained = 1;
+  while (too_large() && tiling.matrix_units && tiling.depth > 32) tiling.depth /= 2;
   return tiling;
 }
 
@@ -124,7 +128,7 @@ Tiling choose_tiling(const ProductSizes& sizes, bool matrix_units, const Target&
       }
     }
   }
-  return best;
+  return best.rows == 0 && matrix_units ? choose_tiling(sizes, false, target) : best;
 }
 
 }  // namespace fuselage
