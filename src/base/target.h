@@ -22,7 +22,7 @@ struct Target {
   // Whether f32 products may round their operands to f16, to use matrix units.
   bool f16_products = false;
 
-  // About `each` for every compute unit. A little less, as counts are often powers of two.
+  // About `each` for every compute unit, so that 128 workgroups count as filling 132 units.
   int groups_to_fill(int each) const { return each * compute_units * 15 / 16; }
 };
 

@@ -70,8 +70,8 @@ class KernelWriter {
   void packed_halves(std::string name, Signature signature,
                      const std::function<Expr(const Index&, int lane)>& body);
   // Splits the latest function, NAME, so that a kernel need not wait for its reads: `fetch_NAME`
-  // starts them and gives a `Words_NAME` of at most `max_words`, which NAME takes as a last
-  // parameter. If they are more, a function is computed at once, and a store makes the rest later.
+  // starts them and gives a `Words_NAME`, which NAME takes as a last parameter. Beyond `max_words`,
+  // a function is computed whole in its fetch, and a store keeps the other reads for itself.
   void split_off_fetches(int max_words = 8) { accessors_.back().max_held_words = max_words; }
   // Defines a function that applies the epilogue to `width` elements and stores them. Where their
   // addresses are visibly aligned and consecutive, and their masks the same, they go as a vector.

@@ -49,15 +49,16 @@ ConstantLoader::ConstantLoader(std::vector<PlanConstant>& constants, gpu::Device
 }
 
 std::vector<ConstantPtr> ConstantLoader::load(bool checked) {
-  for (const std::vector<size_t>& group : group_missing()) {
-    allocate_together(group);
-    if (!constants_[group.front()].setup) upload(group);
-  }
-  std::erase_if(missing_, [&](size_t i) { return !constants_[i].setup; });
+  for (const std::vector<size_t>& group : group_missing()) place_together(group);
+  std::vector<size_t> computed;
   std::vector<gpu::PipelineSource> sources;
-  for (const size_t i : missing_) sources.push_back(constants_[i].setup->source);
+  for (const size_t i : missing_) {
+    if (!constants_[i].setup) continue;
+    computed.push_back(i);
+    sources.push_back(constants_[i].setup->source);
+  }
   const std::vector<gpu::PipelinePtr> pipelines = device_.compile(sources, checked);
-  for (size_t at = 0; at < missing_.size(); ++at) compute(missing_[at], *pipelines[at]);
+  for (size_t at = 0; at < computed.size(); ++at) compute(computed[at], *pipelines[at]);
   for (size_t i = 0; i < constants_.size(); ++i) {
     if (constants_[i].resident) cache_[constants_[i].key] = places_[i];
     constants_[i].setup.reset();
@@ -92,7 +93,8 @@ std::vector<std::vector<size_t>> ConstantLoader::group_missing() const {
   return groups;
 }
 
-void ConstantLoader::allocate_together(std::span<const size_t> indices) {
+// They are all computed, which happens later, or all uploaded.
+void ConstantLoader::place_together(std::span<const size_t> indices) {
   const auto pack = std::make_shared<Pack>();
   uint64_t end = 0;
   for (const size_t i : indices) {
@@ -104,6 +106,7 @@ void ConstantLoader::allocate_together(std::span<const size_t> indices) {
     pack->members[at].buffer = pack->buffer.get();
     places_[indices[at]] = ConstantPtr(pack, &pack->members[at]);
   }
+  if (!constants_[indices.front()].setup) upload(indices);
 }
 
 // Fills a whole buffer, a chunk at a time, however its constants divide it.
@@ -131,10 +134,7 @@ void ConstantLoader::compute(size_t index, const gpu::Pipeline& pipeline) {
   const Step& step = *constants_[index].setup;
   std::vector<gpu::Binding> bindings;
   for (const Place& place : step.bindings) {
-    if (const size_t i = place.index; !places_[i]) {
-      allocate_together({&i, 1});
-      if (!constants_[i].setup) upload({&i, 1});
-    }
+    if (const size_t i = place.index; !places_[i]) place_together({&i, 1});
     bindings.push_back(window_of(*places_[place.index], place.window, target_));
   }
   std::vector<int32_t> parameters;

@@ -21,7 +21,7 @@ class ConstantLoader {
 
  private:
   std::vector<std::vector<size_t>> group_missing() const;
-  void allocate_together(std::span<const size_t> indices);
+  void place_together(std::span<const size_t> indices);
   void upload(std::span<const size_t> neighbours);
   void compute(size_t index, const gpu::Pipeline& pipeline);
 

@@ -23,7 +23,7 @@ const WEIGHTS = VALUES + ${KEYS} * VALUE_STRIDE;
 var<workgroup> tile: array<vec4<f16>, max(${QUERIES} * KEY_STRIDE, WEIGHTS + ${QUERIES} * WEIGHT_STRIDE)>;
 // A line for each query, which only its subgroup uses.
 var<workgroup> sums: array<vec4<f32>, ${QUERIES} * SUM_STRIDE>;
-// The end of the latest block in which a query's peak moved.
+// One more than the number of the latest block in which a query's peak moved.
 var<workgroup> moved: u32;
 
 fn put(at: u32, loaded: vec4<u32>) {
@@ -97,7 +97,7 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
   }
 
   // A block's keys are put in place while the last one's values are in use, and its values while
-  // its keys are. Rescaling stands outside the inner loop, where it would cost copies of the results.
+  // its keys are. Rescaling leaves the inner loop: a branch inside makes the driver copy the results.
   var fade = 1.0;
   for (var block = blocks.x; block < blocks.y; block++) {
     for (; block < blocks.y; block++) {

@@ -5,7 +5,7 @@
 namespace fuselage {
 namespace {
 
-// For each store of a thread, all held at once. This many fit where the operands' fragments were.
+// A thread holds this many words of the epilogue's reads for each of its stores, all at once.
 constexpr int kEpilogueWords = 4;
 
 class TiledProduct : public Primitive {
