@@ -70,10 +70,9 @@ def test_matmul(a, b, dtype, device):
 
 @FLOATS
 def test_matmul_with_a_large_tile(dtype):
-    inputs = {"a": random(2040, 270), "b": random(270, 1020)}
+    inputs = {"a": random(3060, 270), "b": random(270, 1020)}
     (kernel,) = against_f32(node("MatMul", "a,b"), inputs, {}, dtype, "full")
-    rows, columns, _ = map(int, kernel.split()[2].split("x"))
-    assert rows * columns >= 64 * 64
+    assert " 128x" in kernel or "x128x" in kernel
 
 
 @pytest.mark.parametrize("rows", [37, 2040])
@@ -106,7 +105,8 @@ def test_each_tile_with_a_residual(dtype):
         weights = {"b": random(columns, depth) if flipped else random(depth, columns)}
         nodes = [node("Gemm", "a,b,c", "product", transB=flipped), node("Add", "product,residual")]
         inputs = {"a": random(rows, depth), "residual": random(rows, columns)}
-        tiles.add(against_f32(nodes, inputs, weights | {"c": random(columns)}, dtype, "full")[0])
+        (kernel,) = against_f32(nodes, inputs, weights | {"c": random(columns)}, dtype, "full")
+        tiles.add(kernel)
     # The sizes suit lavapipe. Other GPUs choose differently, so fewer tiles may be reached.
     assert len(tiles) >= (8 if on_lavapipe() and expects_matrix_units(np.float16, "full") else 4)
 
