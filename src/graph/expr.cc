@@ -335,6 +335,12 @@ void visit(const Expr& expr, const std::function<void(const Expr&)>& visitor) {
   visit(expr, visitor, seen);
 }
 
+bool uses_arg(const Expr& expr) {
+  bool found = false;
+  visit(expr, [&](const Expr& part) { found |= part->op == Op::Arg; });
+  return found;
+}
+
 Expr substitute(const Expr& expr, const Index& coords, const std::vector<Expr>& args) {
   return rewrite(expr, [&](const Expr& part) {
     if (part->op == Op::Var) return coords.at(part->integer);

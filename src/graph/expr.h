@@ -163,6 +163,7 @@ Expr with_args(const Expr& expr, std::vector<Expr> args);
 Expr rewrite(const Expr& expr, const std::function<Expr(const Expr&)>& replace);
 // Calls `visitor` once for each distinct node, operands first.
 void visit(const Expr& expr, const std::function<void(const Expr&)>& visitor);
+bool uses_arg(const Expr& expr);
 // Replaces Vars by `coords` and, if any are given, Args by `args`.
 Expr substitute(const Expr& expr, const Index& coords, const std::vector<Expr>& args = {});
 

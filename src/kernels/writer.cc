@@ -61,12 +61,6 @@ void collect_words(const Expr& expr, HashMap<bool>& seen, std::vector<Expr>& wor
   for (const Expr& arg : expr->args) collect_words(arg, seen, words);
 }
 
-bool needs_value(const Expr& read) {
-  bool found = false;
-  visit(read, [&](const Expr& part) { found |= part->op == Op::Arg; });
-  return found;
-}
-
 Expr combined(Combine combine, const Expr& old, const Expr& value) {
   if (old.type() == Type::Bool) {
     return combine == Combine::Add || combine == Combine::Max ? old | value : old & value;
@@ -301,7 +295,7 @@ std::vector<Expr> KernelWriter::choose_held(const Accessor& accessor,
   HashMap<bool> seen;
   for (const Expr& result : results) collect_words(result, seen, reads);
   for (const Element& element : accessor.stores) collect_words(unpack(element.value), seen, reads);
-  std::erase_if(reads, needs_value);
+  std::erase_if(reads, uses_arg);
   // Those that vary with more coordinates are less likely to be in a cache.
   std::ranges::stable_sort(reads, std::greater(),
                            [](const Expr& read) { return std::popcount(read->args[0]->vars); });

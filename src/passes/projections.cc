@@ -23,6 +23,19 @@ bool is_projection(const Node& node) {
 // For each node that is read, its reader if that is the only one.
 using SoleReaders = std::map<const Node*, const Node*>;
 
+SoleReaders find_sole_readers(const Graph& graph, std::span<const Value> outputs) {
+  SoleReaders readers;
+  for (const Value output : outputs) readers[output.node()] = nullptr;
+  for (const Value value : graph.live_nodes(outputs)) {
+    if (value->base != nullptr) readers[value->base] = nullptr;
+    for (const Expr& load : loads_of(*value.node())) {
+      const Node*& reader = readers.try_emplace(load->node, value.node()).first->second;
+      if (reader != value.node()) reader = nullptr;
+    }
+  }
+  return readers;
+}
+
 struct Bias {
   Value sum;          // null if there is none
   Expr term = -0.0F;  // at the product's coordinates
@@ -30,10 +43,8 @@ struct Bias {
 
 bool varies_only_by_column(const Expr& term) {
   constexpr uint64_t kColumn = 4;
-  bool constant = !term->symbolic && (term->vars & ~kColumn) == 0;
-  visit(term, [&](const Expr& part) {
-    constant &= part->op != Op::Arg && (part->op != Op::Load || part->node->constant);
-  });
+  bool constant = !term->symbolic && (term->vars & ~kColumn) == 0 && !uses_arg(term);
+  visit(term, [&](const Expr& part) { constant &= part->op != Op::Load || part->node->constant; });
   return constant;
 }
 
@@ -102,14 +113,7 @@ void merge(Graph& graph, const std::vector<Value>& siblings, const SoleReaders& 
 
 void merge_projections(Graph& graph, std::span<const Value> outputs) {
   std::map<Hash, std::vector<Value>> families;
-  SoleReaders readers;
-  for (const Value output : outputs) readers[output.node()] = nullptr;
   for (const Value value : graph.live_nodes(outputs)) {
-    if (value->base != nullptr) readers[value->base] = nullptr;
-    for (const Expr& load : loads_of(*value.node())) {
-      const Node*& reader = readers.try_emplace(load->node, value.node()).first->second;
-      if (reader != value.node()) reader = nullptr;
-    }
     if (!is_projection(*value.node())) continue;
     const ProductSizes sizes = sizes_of(*value.node());
     Hash key = value->operands[0].body->hash;
@@ -117,12 +121,15 @@ void merge_projections(Graph& graph, std::span<const Value> outputs) {
     key.add(name_of(value.dtype())).add(name_of(value->operands[1].body->node->dtype));
     families[key].push_back(value);
   }
-  for (const auto& [key, siblings] : families) {
+  std::erase_if(families, [&](const auto& family) {
     int64_t bytes = 0;
-    for (const Value sibling : siblings) bytes += 4 * product(sibling->operands[1].extents).hint();
-    if (siblings.size() >= kMinSiblings && bytes <= graph.target().max_binding_bytes)
-      merge(graph, siblings, readers);
-  }
+    for (const Value sibling : family.second)
+      bytes += 4 * product(sibling->operands[1].extents).hint();
+    return family.second.size() < kMinSiblings || bytes > graph.target().max_binding_bytes;
+  });
+  if (families.empty()) return;
+  const SoleReaders readers = find_sole_readers(graph, outputs);
+  for (const auto& [key, siblings] : families) merge(graph, siblings, readers);
 }
 
 }  // namespace fuselage
