@@ -33,10 +33,10 @@ Value depthwise(Value x, Value weights, const Window& window, DType dtype) {
 
 // An implicit product: rows are output pixels, and the depth runs over taps and then channels.
 Value convolve(Value x, Value weights, const Window& window, const Dim& groups, DType dtype) {
-  if (suits_direct(x, weights, window, dtype)) {
+  if (const std::optional<int> pixels = direct_pixels(x, weights, window, dtype)) {
     const Value image = place(move_axis(x, 1, -1), Placement::Contiguous);
     const Value taps = repack(move_axis(move_axis(weights, 1, -1), 0, -1));
-    return move_axis(convolve_directly(image, taps, window, dtype), -1, 1);
+    return move_axis(convolve_directly(image, taps, window, *pixels, dtype), -1, 1);
   }
   const Dim channels = weights.dim(1);
   if (channels == 1 && groups > 1) return depthwise(x, weights, window, dtype);

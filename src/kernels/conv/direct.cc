@@ -100,29 +100,31 @@ class DirectConvolution : public Primitive {
 
 }  // namespace
 
-bool suits_direct(Value x, Value weights, const Window& window, DType dtype) {
+std::optional<int> direct_pixels(Value x, Value weights, const Window& window, DType dtype) {
   const auto constant = [](const Shape& sizes) {
     return std::ranges::all_of(sizes, &Dim::is_constant);
   };
   if (compute_type(dtype) != Type::F32 || x.empty() || weights.empty() ||
       !constant(weights.shape()) || !x.dim(1).is_constant() || !constant(window.strides) ||
       !constant(window.dilations)) {
-    return false;
+    return {};
   }
   const int64_t channels = weights.dim(1).hint();
   const int64_t filters = weights.dim(0).hint();
   const int64_t groups = x.dim(1).hint() / channels;
   const Shape output = join(join({x.dim(0)}, window.output), {filters});
+  const bool narrow = groups > 1 && filters % kDirectWidth == 0 && product(output) > 0 &&
+                      std::max(channels, filters / groups) <= kMaxGroupWidth &&
+                      window.kernel.back().hint() * channels_in_step(channels) <= kMaxTapsInStep;
+  if (!narrow) return {};
+  const int pixels = pixels_for(output, window, x.graph().target());
   // A reduction shares out a window among threads, which is better for a small depthwise one.
-  return groups > 1 && filters % kDirectWidth == 0 && product(output) > 0 &&
-         std::max(channels, filters / groups) <= kMaxGroupWidth &&
-         window.kernel.back().hint() * channels_in_step(channels) <= kMaxTapsInStep &&
-         (channels > 1 || pixels_for(output, window, x.graph().target()) > 1);
+  if (channels == 1 && pixels == 1) return {};
+  return pixels;
 }
 
-Value convolve_directly(Value image, Value taps, const Window& window, DType dtype) {
+Value convolve_directly(Value image, Value taps, const Window& window, int pixels, DType dtype) {
   const Shape shape = join(join({image.dim(0)}, window.output), {taps.dim(-1)});
-  const int pixels = pixels_for(shape, window, image.graph().target());
   Shape padded = window.output;
   padded.back() = ceil_div(padded.back(), pixels) * pixels;
   for (size_t axis = 0; axis < padded.size(); ++axis) {
