@@ -64,6 +64,7 @@ std::optional<Blocks> choose_blocks(DType dtype, const Attention& a, const Targe
     const int bytes = (queries * (blocks.depth + 4 + 36 + 8) +
                        32 * (std::max(blocks.depth, blocks.value_depth) + 4)) *
                       4;
+    // The longest blocks pay only where three fit on a compute unit.
     const int limit =
         queries > 32 ? target.max_workgroup_bytes * 2 / 3 : target.max_workgroup_bytes;
     if (bytes <= limit && groups >= target.groups_to_fill(needed)) return blocks;
