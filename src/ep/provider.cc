@@ -23,6 +23,7 @@ Provider::Provider(gpu::DeviceTable& devices, size_t device_id, Options options,
       report_(options_.report_file, devices.adapters()[device_id].name, device_id, device_) {
   options_.program.target = restrict_target(device_->target(), options_);
   options_.program.warn = [logger](const std::string& message) { logger.warn(message); };
+  options_.program.check_cancelled = [this] { runs_.check_cancelled(); };
   fill_function_table();
 }
 
@@ -47,8 +48,8 @@ void Provider::fill_function_table() {
     *registry = provider(self).kernels_.get();
     return nullptr;
   };
-  OnRunStart = [](OrtEp* self, const OrtRunOptions*) noexcept {
-    return guarded([&] { provider(self).runs_.begin(); });
+  OnRunStart = [](OrtEp* self, const OrtRunOptions* options) noexcept {
+    return guarded([&] { provider(self).runs_.begin(options); });
   };
   OnRunEnd = [](OrtEp* self, const OrtRunOptions*, bool) noexcept {
     return guarded([&] { provider(self).report_.add_run(provider(self).runs_.end()); });

@@ -4,11 +4,14 @@
 #include <iterator>
 #include <utility>
 
+#include "base/error.h"
+
 namespace fuselage::ep {
 namespace {
 
 // Bounds what a long Loop holds.
 constexpr size_t kMaxParked = 64;
+constexpr auto kProbeInterval = std::chrono::milliseconds(25);
 
 void append(std::vector<ProfiledDispatch>& all, std::vector<ProfiledDispatch> more) {
   std::ranges::move(more, std::back_inserter(all));
@@ -19,13 +22,37 @@ void append(std::vector<ProfiledDispatch>& all, std::vector<ProfiledDispatch> mo
 void RunTracker::Run::finish_oldest() {
   const std::unique_ptr<PendingRun> work = std::move(parked.front());
   parked.pop_front();
+  backlog -= work->backlog;
   work->finish();
   append(profile, std::move(work->profile));
 }
 
-void RunTracker::begin() {
+void RunTracker::begin(const OrtRunOptions* options) {
   const std::lock_guard lock(mutex_);
-  runs_.try_emplace(std::this_thread::get_id());
+  Run& run = runs_[std::this_thread::get_id()];
+  run.options = options;
+  run.next_probe = Clock::now() + kProbeInterval;
+  run.cancelled = false;
+}
+
+bool RunTracker::is_cancelled(Run& run) {
+  if (!run.cancelled && Clock::now() >= run.next_probe) {
+    run.cancelled = probe_.is_set(run.options);
+    run.next_probe = Clock::now() + kProbeInterval;
+  }
+  return run.cancelled;
+}
+
+void RunTracker::check_cancelled() {
+  const std::lock_guard lock(mutex_);
+  if (runs_.empty()) return;
+  const auto own = runs_.find(std::this_thread::get_id());
+  // A worker of the parallel executor cannot tell whose work it does.
+  if (own != runs_.end() ? is_cancelled(own->second) : std::ranges::all_of(runs_, [&](auto& entry) {
+        return is_cancelled(entry.second);
+      })) {
+    fail(ErrorKind::Internal, "the Run was cancelled: the terminate flag of its RunOptions is set");
+  }
 }
 
 void RunTracker::park(std::unique_ptr<PendingRun> work) {
@@ -35,8 +62,10 @@ void RunTracker::park(std::unique_ptr<PendingRun> work) {
   Run* const run = found == runs_.end() ? nullptr : &found->second;
   lock.unlock();
   if (run) {
+    run->backlog += work->backlog;
     run->parked.push_back(std::move(work));
-    if (run->parked.size() > kMaxParked) run->finish_oldest();
+    // A cancelled Run must wait for what it has queued. Two keep the GPU busy.
+    while (run->parked.size() > (run->backlog > 1 ? 2 : kMaxParked)) run->finish_oldest();
     return;
   }
   work->finish();

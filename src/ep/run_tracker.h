@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <deque>
 #include <memory>
 #include <mutex>
@@ -7,6 +8,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "ep/terminate_probe.h"
 #include "plan/program.h"
 
 namespace fuselage::ep {
@@ -15,22 +17,33 @@ namespace fuselage::ep {
 // that one wait has covered everything.
 class RunTracker {
  public:
-  void begin();
+  void begin(const OrtRunOptions* options);
+  // Throws if this thread's Run has been told to terminate. A short Run never asks.
+  void check_cancelled();
   // Finishes at once on a thread that began no Run, such as a worker of the parallel executor.
   void park(std::unique_ptr<PendingRun> work);
   // Finishes this thread's work and gives its profile.
   std::vector<ProfiledDispatch> end();
 
  private:
+  using Clock = std::chrono::steady_clock;
+
   struct Run {
+    const OrtRunOptions* options = nullptr;
+    Clock::time_point next_probe;
+    bool cancelled = false;
+    double backlog = 0;  // the sum over `parked`
     std::deque<std::unique_ptr<PendingRun>> parked;
     std::vector<ProfiledDispatch> profile;
 
     void finish_oldest();
   };
 
+  bool is_cancelled(Run& run);
+
   std::mutex mutex_;
-  std::unordered_map<std::thread::id, Run> runs_;  // each touched by its own thread alone
+  TerminateProbe probe_;
+  std::unordered_map<std::thread::id, Run> runs_;  // each one's work is its own thread's alone
   std::vector<ProfiledDispatch> workers_profile_;
 };
 

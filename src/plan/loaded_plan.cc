@@ -23,7 +23,8 @@ std::unordered_map<int, int> find_copies(const Plan& plan) {
 
 std::shared_ptr<const LoadedPlan> load_plan(Plan plan, gpu::Device& device, const Target& target,
                                             bool checked, ConstantCache& cache) {
-  auto loaded = std::make_shared<LoadedPlan>(LoadedPlan{std::move(plan)});
+  auto loaded = std::make_shared<LoadedPlan>();
+  loaded->plan = std::move(plan);
   loaded->copied_to = find_copies(loaded->plan);
   ConstantLoader constants(loaded->plan.constants, device, target, cache);
   std::vector<gpu::PipelineSource> sources;

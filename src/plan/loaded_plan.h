@@ -3,12 +3,14 @@
 
 #include <unordered_map>
 
+#include "gpu/pacer.h"
 #include "plan/constants.h"
 
 namespace fuselage {
 
 struct LoadedPlan {
   Plan plan;
+  mutable gpu::QuickSize quick_size;
   std::vector<gpu::PipelinePtr> pipelines;  // per step
   std::vector<ConstantPtr> constants;       // null unless resident
   // For each input that is read: the output that it is copied to if that is its only use, or -1.

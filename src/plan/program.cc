@@ -60,6 +60,7 @@ class SubmittedRun : public PendingRun {
 
   void add(Replayed replayed) {
     if (replayed.last) last_ = std::move(replayed.last);
+    backlog += replayed.backlog;
     if (replayed.fault) faults_.push_back(std::move(replayed.fault));
     for (const auto& [step, nanoseconds] : replayed.nanoseconds) {
       profile.push_back({step->name, {}, nanoseconds});
@@ -124,6 +125,7 @@ class Program::Impl {
     std::unique_ptr<Workspace> workspace = take_workspace();
     try {
       for (size_t start = 0; start < cache_.tracer().step_count();) {
+        if (start > 0 && options_.check_cancelled) options_.check_cancelled();
         start = run_stretch(start, live, allocate, *workspace, *pending);
       }
     } catch (const Error&) {

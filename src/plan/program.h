@@ -28,7 +28,8 @@ struct ProgramOptions {
   int64_t rotary_cache_offset = 0;  // multiRotaryCacheConcatOffset
   std::filesystem::path dump_directory;
   std::function<void(const std::string&)> warn;
-  bool trust_matrix_units = false;  // skips checking them, as that check itself must
+  std::function<void()> check_cancelled;  // called now and then in a run; throws to end it
+  bool trust_matrix_units = false;        // skips checking them, as that check itself must
 };
 
 // Shared by the programs of a session.
@@ -50,6 +51,7 @@ class PendingRun {
   // Waits for the work, and throws if a kernel met a bad index. Call it once.
   virtual void finish() = 0;
   std::vector<ProfiledDispatch> profile;
+  double backlog = 0;  // the work left in the queue; 1 is as much as may be submitted at once
 };
 
 class Program {

@@ -33,12 +33,14 @@ void Workspace::reserve(gpu::BufferPtr& buffer, int64_t bytes) {
   buffer = device_.allocate_exact(bytes);
 }
 
-void Workspace::prepare(const Plan& plan, std::span<const int64_t> symbols) {
+int64_t Workspace::prepare(const Plan& plan, std::span<const int64_t> symbols) {
   slots_.resize(std::max(slots_.size(), plan.slots.size()));
+  int64_t total = 0;
   for (size_t slot = 0; slot < plan.slots.size(); ++slot) {
     int64_t bytes = 0;
     for (const Dim& size : plan.slots[slot]) bytes = std::max(bytes, size.evaluate(symbols));
     reserve(slots_[slot], bytes);
+    total += bytes;
     if (options_.poison)
       device_.write(*slots_[slot], 0, std::vector(slots_[slot]->capacity, std::byte{0xff}));
   }
@@ -60,6 +62,7 @@ void Workspace::prepare(const Plan& plan, std::span<const int64_t> symbols) {
   if (plan.reports_faults) reserve(fault_, 4);
   longest_plan_ = std::max(longest_plan_, plan.steps.size());
   if (bind_groups_.size() > 16 * longest_plan_ + 256) bind_groups_.clear();
+  return total;
 }
 
 bool Workspace::is_needless(const Step& step, const Situation& situation) const {
@@ -96,7 +99,7 @@ const gpu::BindGroup* Workspace::bind(const LoadedPlan& loaded, size_t at,
 }
 
 bool Workspace::encode(const LoadedPlan& loaded, const Situation& situation, size_t growth,
-                       const std::function<void()>& flush) {
+                       const std::function<void()>& flush, const gpu::Pacer* pacer) {
   const Plan& plan = loaded.plan;
   const auto limit = static_cast<size_t>(options_.max_pending_dispatches);
   size_t batch = limit > 0 ? limit : kFirstBatch;
@@ -115,7 +118,9 @@ bool Workspace::encode(const LoadedPlan& loaded, const Situation& situation, siz
       commands_.back().immediates = {parameters, step.parameters.size()};
       parameters += step.parameters.size();
     }
-    if (commands_.size() >= batch && (limit > 0 || plan.steps.size() - at > kFirstBatch)) {
+    if (pacer != nullptr && commands_.size() >= pacer->batch()) {
+      flush();
+    } else if (commands_.size() >= batch && (limit > 0 || plan.steps.size() - at > kFirstBatch)) {
       flush();
       if (limit == 0) batch = growth * std::min(batch, kLargestBatch);
     }
@@ -153,10 +158,16 @@ Replayed Workspace::replay(const std::shared_ptr<const LoadedPlan>& loaded,
                            std::span<const int64_t> symbols,
                            std::span<const gpu::BufferPtr> callers) {
   const Plan& plan = loaded->plan;
-  prepare(plan, symbols);
+  int64_t bytes = prepare(plan, symbols);
   Situation now{loaded, {symbols.begin(), symbols.end()}, {}, version_};
   now.callers.reserve(callers.size());
-  for (const gpu::BufferPtr& buffer : callers) now.callers.push_back(*buffer);
+  for (const gpu::BufferPtr& buffer : callers) {
+    now.callers.push_back(*buffer);
+    bytes += static_cast<int64_t>(buffer->capacity);
+  }
+  const double size = static_cast<double>(bytes) * static_cast<double>(plan.steps.size());
+  const double share = loaded->quick_size.share_of(size);
+  const bool paced = share > 1;
   Stretch& stretch = stretches_[plan.end];
   const bool foreseen = stretch.forecast.foresaw(now);
   const std::vector<gpu::RecordingPtr> recordings = std::exchange(stretch.recordings, {});
@@ -169,6 +180,15 @@ Replayed Workspace::replay(const std::shared_ptr<const LoadedPlan>& loaded,
   if (options_.profile) {
     encode(*loaded, now, kGrowth, [] {});
     time(plan, now, result);
+  } else if (paced) {
+    gpu::Pacer pacer(device_, options_.check_cancelled);
+    const auto flush = [&] {
+      submit();
+      pacer.submitted(result.last);
+    };
+    encode(*loaded, now, kGrowth, flush, &pacer);
+    if (!commands_.empty()) flush();
+    loaded->quick_size.learn(size, pacer.finish());
   } else if (foreseen && !recordings.empty()) {
     commands_.clear();
     for (const gpu::RecordingPtr& recording : recordings) {
@@ -185,9 +205,11 @@ Replayed Workspace::replay(const std::shared_ptr<const LoadedPlan>& loaded,
   }
 
   result.matrix_dispatches = std::ranges::count_if(plan.steps, &Step::matrix_units);
+  result.backlog = paced ? 0 : share;
   stretch.forecast.observe(std::move(now));
   // A wrong guess wastes its encoding, so there is one only after a right one.
-  if (foreseen && !options_.profile) stretch.recordings = record(*loaded, stretch.forecast.next());
+  if (foreseen && !options_.profile && !paced)
+    stretch.recordings = record(*loaded, stretch.forecast.next());
   return result;
 }
 

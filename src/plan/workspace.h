@@ -11,6 +11,7 @@ struct Replayed {
   std::unique_ptr<gpu::Readback> fault;  // the complement of the failing step, or 0
   std::vector<std::pair<const Step*, double>> nanoseconds;
   int64_t matrix_dispatches = 0;
+  double backlog = 0;  // as in PendingRun
 };
 
 class Workspace {
@@ -29,13 +30,14 @@ class Workspace {
   };
 
   void reserve(gpu::BufferPtr& buffer, int64_t bytes);
-  void prepare(const Plan& plan, std::span<const int64_t> symbols);
+  // Gives the bytes of the working buffers that this run uses.
+  int64_t prepare(const Plan& plan, std::span<const int64_t> symbols);
   bool is_needless(const Step& step, const Situation& situation) const;
   const gpu::BindGroup* bind(const LoadedPlan& loaded, size_t at, const Situation& situation);
   // Fills `commands_`, and hands all batches but the last to `flush`, which empties it. Fails for a
   // guess whose buffers have never been bound.
   bool encode(const LoadedPlan& loaded, const Situation& situation, size_t growth,
-              const std::function<void()>& flush);
+              const std::function<void()>& flush, const gpu::Pacer* pacer = nullptr);
   void time(const Plan& plan, const Situation& situation, Replayed& result);
   std::vector<gpu::RecordingPtr> record(const LoadedPlan& loaded, const Situation& guess);
 
