@@ -157,8 +157,6 @@ class Graph {
 std::vector<Expr> loads_of(const Node& node);
 // A Load of a map, replaced by the map's body.
 Expr inline_load(const Expr& load);
-// The literal for element `position` of `bytes`.
-Expr decode_element(DType dtype, std::span<const std::byte> bytes, int64_t position);
 
 std::string text_of(const Expr& expr);
 std::string text_of(const Node& node);

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "graph/decode.h"
 #include "graph/fold.h"
 
 namespace fuselage {

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <random>
 
+#include "graph/decode.h"
 #include "plan/plan_cache.h"
 #include "plan/workspace.h"
 
