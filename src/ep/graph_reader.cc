@@ -112,7 +112,8 @@ onnx::Port GraphReader::port_of(const OrtValueInfo* value) {
   port = {.value = static_cast<int>(values_.size()),
           .dtype = info.dtype,
           .constant = get<bool>(api().ValueInfo_IsConstantInitializer, value),
-          .rank = info.shape ? static_cast<int>(info.shape->size()) : -1};
+          .rank = info.shape ? static_cast<int>(info.shape->size()) : -1,
+          .name = info.name};
   if (port.constant) constants_.emplace_back(port.value, value);
   values_.push_back(std::move(info));
   return port;

@@ -51,7 +51,22 @@ Value constant_of(Graph& graph, const Weight& weight);
 
 using Reason = std::optional<std::string>;
 
+inline constexpr size_t kAnyNumber = SIZE_MAX;
+
+// A node is claimed only if it keeps within what the entry states. One that states nothing takes
+// version 1 with one input, one output and no attribute.
 struct Operator {
+  // The oldest and the newest version of the operator that the lowering understands.
+  Operator& opsets(int oldest, int newest);
+  Operator& ports(size_t inputs, size_t outputs = 1);
+  // Attributes, separated by spaces: `axis` for any number, list or tensor, `keepdims?` for 0 or 1,
+  // `mode=up|down` for those values only, and `equation=*` for any text.
+  Operator& reads(std::string_view attributes);
+  // Likewise, those that change nothing that the ports' types do not tell, at the values listed.
+  Operator& ignores(std::string_view attributes);
+  // What the node has beyond all that.
+  Reason not_understood(const Node& node) const;
+
   std::string domain;
   std::string name;
   std::function<void(Lowering&)> lower;
@@ -61,8 +76,14 @@ struct Operator {
   // handed to `lower`, which may then read them on the host.
   std::function<void(Lowering&)> measure;
   int measured_count = 0;
-  int since = 1;             // the oldest form that it handles
   bool shapes_only = false;  // it never reads elements, so any input type will do
+
+  int oldest_version = 1;
+  int newest_version = 1;
+  size_t input_count = 1;
+  size_t output_count = 1;
+  std::map<std::string, std::vector<std::string>> attribute_values;  // empty for any but text
+  std::set<std::string, std::less<>> attributes_read;
 };
 
 inline constexpr std::string_view kMicrosoft = "com.microsoft";

@@ -1,7 +1,5 @@
 #include "onnx/model.h"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
 
 #include "base/error.h"
@@ -9,8 +7,14 @@
 namespace fuselage::onnx {
 namespace {
 
+void require_readable(const Node& node, std::string_view name) {
+  if (node.readable != nullptr && !node.readable->contains(name))
+    fail(ErrorKind::Internal, "attribute {} is read, but the operator's entry omits it", name);
+}
+
 template <typename T>
 T attribute_of(const Node& node, std::string_view name, std::optional<T> fallback) {
+  require_readable(node, name);
   const auto found = node.attributes.find(name);
   if (found == node.attributes.end()) {
     if (!fallback) fail(ErrorKind::InvalidArgument, "attribute {} is missing", name);
@@ -33,7 +37,10 @@ std::shared_ptr<Weight> make_weight(DType dtype, std::vector<int64_t> shape,
   return std::make_shared<Weight>(Weight{dtype, std::move(shape), std::move(read)});
 }
 
-bool Node::has(std::string_view attribute) const { return attributes.contains(attribute); }
+bool Node::has(std::string_view attribute) const {
+  require_readable(*this, attribute);
+  return attributes.contains(attribute);
+}
 
 int64_t Node::integer(std::string_view attribute, std::optional<int64_t> fallback) const {
   return attribute_of(*this, attribute, fallback);
@@ -43,14 +50,6 @@ bool Node::flag(std::string_view attribute, bool fallback) const {
   const int64_t value = integer(attribute, fallback ? 1 : 0);
   require(value == 0 || value == 1, "{} is {}; it must be 0 or 1", attribute, value);
   return value == 1;
-}
-
-std::string Node::choice(std::string_view attribute,
-                         std::initializer_list<std::string_view> allowed) const {
-  std::string value = text(attribute, std::string(*allowed.begin()));
-  require(std::ranges::count(allowed, value) > 0, "{} is \"{}\"; it must be one of {}", attribute,
-          value, fmt::join(allowed.begin(), allowed.end(), ", "));
-  return value;
 }
 
 float Node::real(std::string_view attribute, std::optional<float> fallback) const {

@@ -7,6 +7,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <variant>
@@ -38,6 +39,7 @@ struct Port {
   DType dtype = DType::Undefined;
   bool constant = false;  // a constant initializer
   int rank = -1;          // negative where unknown
+  std::string name;
 };
 
 struct Node {
@@ -48,6 +50,8 @@ struct Node {
   std::vector<Port> inputs;
   std::vector<Port> outputs;
   std::map<std::string, Attribute, std::less<>> attributes;
+  // If set, asking for any other attribute is an internal error. See Operator::reads.
+  const std::set<std::string, std::less<>>* readable = nullptr;
 
   bool has(std::string_view attribute) const;
   bool has_input(size_t index) const { return index < inputs.size() && inputs[index].value >= 0; }
@@ -57,9 +61,6 @@ struct Node {
   // An attribute of the wrong type, or one that is missing and has no fallback, is an error.
   int64_t integer(std::string_view attribute, std::optional<int64_t> fallback = {}) const;
   bool flag(std::string_view attribute, bool fallback = false) const;
-  // One of `allowed`; the first if the attribute is missing.
-  std::string choice(std::string_view attribute,
-                     std::initializer_list<std::string_view> allowed) const;
   float real(std::string_view attribute, std::optional<float> fallback = {}) const;
   std::string text(std::string_view attribute, std::optional<std::string> fallback = {}) const;
   std::vector<int64_t> integers(std::string_view attribute,

@@ -39,9 +39,6 @@ void add_unary(OperatorTable& table);
 
 namespace {
 
-// Later forms may add attributes that would silently be ignored.
-constexpr int kNewestOpset = 26;
-
 OperatorTable build_table() {
   OperatorTable table;
   add_arithmetic(table);
@@ -117,17 +114,18 @@ const OperatorTable& operator_table() {
 Reason reason_to_decline(const Node& node) {
   const Operator* entry = operator_table().find(node);
   if (entry == nullptr) return "the operator is not implemented";
-  if (node.version < entry->since || node.version > kNewestOpset) {
-    return fmt::format("its opset {} form is not implemented", node.version);
-  }
+  if (Reason reason = entry->not_understood(node)) return reason;
   for (const Port& port : node.inputs) {
     if (Reason reason = check_port(port, entry->shapes_only)) return reason;
   }
   for (const Port& port : node.outputs) {
     if (Reason reason = check_port(port, false)) return reason;
   }
+  if (!entry->decline) return {};
   try {
-    return entry->decline ? entry->decline(node) : std::nullopt;
+    Node checked = node;
+    checked.readable = &entry->attributes_read;
+    return entry->decline(checked);
   } catch (const Error& error) {
     return error.what();
   }

@@ -138,9 +138,10 @@ class Stretch {
 };
 
 Tracer::Tracer(Model model, LoweringOptions options) : model_(std::move(model)), options_(options) {
-  for (const Node& node : model_.nodes) {
+  for (Node& node : model_.nodes) {
     const Operator* entry = operator_table().find(node);
     if (entry == nullptr) fail(ErrorKind::Unsupported, "{} is not implemented", node.label());
+    node.readable = &entry->attributes_read;
     Step step{&node, entry, false, {}, {}};
     for (int i = 0; i < entry->measured_count; ++i) {
       step.measured.push_back(static_cast<int>(model_.values.size()));

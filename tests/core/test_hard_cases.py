@@ -226,12 +226,12 @@ def test_an_axis_may_be_reduced_twice():
 
 
 @pytest.mark.parametrize(
-    ("op", "attributes", "message"),
-    [("ArgMax", {"keepdims": 5}, "0 or 1"), ("Gelu", {"approximate": "erf"}, "none, tanh")],
+    ("op", "name", "value"), [("ArgMax", "keepdims", 5), ("Gelu", "approximate", "erf")]
 )
-def test_a_meaningless_attribute_is_not_guessed_at(op, attributes, message):
-    with pytest.raises(Exception, match=f'"odd".*{message}'):
-        run(node(op, "x", name="odd", **attributes), {"x": random(3, 4)})
+def test_a_meaningless_attribute_is_not_guessed_at(op, name, value):
+    model = make_model(node(op, "x", **{name: value}), {"x": random(3, 4)})
+    (declined,) = Session(model, fallback=True).report()["declined"]
+    assert declined["reason"] == f'its attribute {name} is not implemented for "{value}"'
 
 
 def test_one_buffer_as_input_and_output_and_rewritten_between_runs():

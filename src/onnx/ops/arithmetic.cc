@@ -16,8 +16,8 @@ Value fold_inputs(Lowering& c, const std::function<Expr(X, X)>& function) {
   return result;
 }
 
-void add(OperatorTable& table, std::string_view name, Expr (*function)(X, X)) {
-  table.add_value(name, [function](Lowering& c) { return fold_inputs(c, function); }).since = 6;
+Operator& add(OperatorTable& table, std::string_view name, Expr (*function)(X, X)) {
+  return table.add_value(name, [function](Lowering& c) { return fold_inputs(c, function); });
 }
 
 // A constant such as the root of 2 only scales, and a power of two divides exactly anyway.
@@ -60,7 +60,6 @@ Value modulo(Lowering& c) {
 
 Value bit_shift(Lowering& c) {
   const std::string direction = c.node.text("direction");
-  require(direction == "LEFT" || direction == "RIGHT", "direction {} is unknown", direction);
   return fold_inputs(c, [&](X x, X count) {
     const Expr shifted = direction == "LEFT" ? x << count : x >> count;
     return select(count < bit_width(c.output_type()), shifted, 0);
@@ -86,34 +85,37 @@ Value clip(Lowering& c) {
 }  // namespace
 
 void add_arithmetic(OperatorTable& t) {
-  add(t, "Add", [](X a, X b) { return a + b; });
-  add(t, "And", [](X a, X b) { return a & b; });
-  add(t, "BitwiseAnd", [](X a, X b) { return a & b; });
-  add(t, "BitwiseOr", [](X a, X b) { return a | b; });
-  add(t, "BitwiseXor", [](X a, X b) { return a ^ b; });
-  add(t, "Div", quotient);
-  add(t, "Equal", equal);
-  add(t, "Greater", [](X a, X b) { return a > b; });
-  add(t, "GreaterOrEqual", [](X a, X b) { return a >= b; });
-  add(t, "Less", [](X a, X b) { return a < b; });
-  add(t, "LessOrEqual", [](X a, X b) { return a <= b; });
-  add(t, "Max", maximum);
-  add(t, "Min", minimum);
-  add(t, "Mul", [](X a, X b) { return a * b; });
-  add(t, "Or", [](X a, X b) { return a | b; });
-  add(t, "Pow", power);
-  add(t, "PRelu", [](X x, X slope) { return select(x < 0, x * slope, x); });
-  add(t, "Sub", [](X a, X b) { return a - b; });
-  add(t, "Sum", [](X a, X b) { return a + b; });
-  add(t, "Xor", [](X a, X b) { return a ^ b; });
-  t.add_value("BitShift", bit_shift);
-  t.add_value("Clip", clip).since = 6;
-  t.add_value("Mean", mean_of_inputs).since = 6;
-  t.add_value("Mod", modulo);
-  t.add_value("Where", [](Lowering& c) {
-    return elementwise(c.output_type(), {c.input(0), c.input(1), c.input(2)},
-                       [](const auto& x) { return select(x[0], x[1], x[2]); });
-  });
+  add(t, "Add", [](X a, X b) { return a + b; }).opsets(6, 14).ports(2).ignores("broadcast");
+  add(t, "And", [](X a, X b) { return a & b; }).opsets(6, 7).ports(2);
+  add(t, "BitwiseAnd", [](X a, X b) { return a & b; }).opsets(6, 18).ports(2);
+  add(t, "BitwiseOr", [](X a, X b) { return a | b; }).opsets(6, 18).ports(2);
+  add(t, "BitwiseXor", [](X a, X b) { return a ^ b; }).opsets(6, 18).ports(2);
+  add(t, "Div", quotient).opsets(6, 14).ports(2).ignores("broadcast");
+  add(t, "Equal", equal).opsets(6, 19).ports(2);
+  add(t, "Greater", [](X a, X b) { return a > b; }).opsets(6, 13).ports(2);
+  add(t, "GreaterOrEqual", [](X a, X b) { return a >= b; }).opsets(6, 16).ports(2);
+  add(t, "Less", [](X a, X b) { return a < b; }).opsets(6, 13).ports(2);
+  add(t, "LessOrEqual", [](X a, X b) { return a <= b; }).opsets(6, 16).ports(2);
+  add(t, "Max", maximum).opsets(6, 13).ports(kAnyNumber);
+  add(t, "Min", minimum).opsets(6, 13).ports(kAnyNumber);
+  add(t, "Mul", [](X a, X b) { return a * b; }).opsets(6, 14).ports(2).ignores("broadcast");
+  add(t, "Or", [](X a, X b) { return a | b; }).opsets(6, 7).ports(2);
+  add(t, "Pow", power).opsets(6, 15).ports(2);
+  add(t, "PRelu", [](X x, X slope) { return select(x < 0, x * slope, x); }).opsets(6, 16).ports(2);
+  add(t, "Sub", [](X a, X b) { return a - b; }).opsets(6, 14).ports(2).ignores("broadcast");
+  add(t, "Sum", [](X a, X b) { return a + b; }).opsets(6, 13).ports(kAnyNumber);
+  add(t, "Xor", [](X a, X b) { return a ^ b; }).opsets(6, 7).ports(2);
+  t.add_value("BitShift", bit_shift).opsets(1, 11).ports(2).reads("direction=LEFT|RIGHT");
+  t.add_value("Clip", clip).opsets(6, 13).ports(3).reads("max min");
+  t.add_value("Mean", mean_of_inputs).opsets(6, 13).ports(kAnyNumber);
+  t.add_value("Mod", modulo).opsets(1, 13).ports(2).reads("fmod?");
+  t.add_value("Where",
+              [](Lowering& c) {
+                return elementwise(c.output_type(), {c.input(0), c.input(1), c.input(2)},
+                                   [](const auto& x) { return select(x[0], x[1], x[2]); });
+              })
+      .opsets(1, 16)
+      .ports(3);
 }
 
 }  // namespace fuselage::onnx

@@ -55,7 +55,6 @@ void attention(Lowering& c) {
   c.set(2, a.value);
   if (!c.node.has_output(3)) return;
   const int64_t mode = c.node.integer("qk_matmul_output_mode", 0);
-  require(mode >= 0 && mode <= 3, "qk_matmul_output_mode is {}", mode);
   c.set(3, mode == 3 ? a.weights() : a.scores(mode == 2 ? a.steps.size() : mode, mode == 2));
 }
 
@@ -177,18 +176,18 @@ void multi_head_attention(Lowering& c) {
 }  // namespace
 
 void add_attention(OperatorTable& t) {
-  t.add("Attention", attention);
-  t.add("Attention", projected_attention, kMicrosoft).decline = [](const Node& node) -> Reason {
-    if (node.flag("do_rotary")) return "do_rotary is not implemented";
-    if (node.flag("past_present_share_buffer"))
-      return "past_present_share_buffer is not implemented";
-    return {};
-  };
-  t.add("MultiHeadAttention", multi_head_attention, kMicrosoft).decline = [](const Node& node) {
-    return node.has_input(8) || node.has_input(9)
-               ? Reason("past_sequence_length and cache_indirection are not implemented")
-               : Reason();
-  };
+  t.add("Attention", attention)
+      .opsets(1, 25)
+      .ports(7, 4)
+      .reads("is_causal? kv_num_heads q_num_heads qk_matmul_output_mode=0|1|2|3 scale softcap")
+      .ignores("left_window_size=-1 right_window_size=-1 softmax_precision");
+  t.add("Attention", projected_attention, kMicrosoft)
+      .ports(7, 2)
+      .reads("mask_filter_value num_heads qkv_hidden_sizes scale unidirectional?")
+      .ignores("do_rotary=0 past_present_share_buffer=0 rotary_embedding_dim");
+  t.add("MultiHeadAttention", multi_head_attention, kMicrosoft)
+      .ports(8, 4)
+      .reads("mask_filter_value num_heads scale unidirectional?");
 }
 
 }  // namespace fuselage::onnx

@@ -124,7 +124,6 @@ Value matmul_bnb4(Lowering& c) {
   const Shape shape = {c.node.integer("N"), c.node.integer("K")};
   const int64_t block_size = c.node.integer("block_size");
   const int64_t format = c.node.integer("quant_type");
-  require(format == 0 || format == 1, "quant_type is {}, not 0 (FP4) or 1 (NF4)", format);
   require_size(c.input(1), ceil_div(product(shape), 2), "B");
   require_size(c.input(2), ceil_div(product(shape), block_size), "absmax");
   const auto bytes = std::as_bytes(std::span(kBnb4Levels.at(format)));
@@ -142,18 +141,25 @@ Value matmul_bnb4(Lowering& c) {
 }  // namespace
 
 void add_block_quantized(OperatorTable& t) {
-  t.add_value("MatMulBnb4", matmul_bnb4, kMicrosoft).decline = [](const Node& node) {
-    return decline_format(4, node.integer("block_size"));
-  };
-  t.add_value("MatMulNBits", matmul_n_bits, kMicrosoft).decline = [](const Node& node) -> Reason {
+  t.add_value("MatMulBnb4", matmul_bnb4, kMicrosoft)
+      .ports(3)
+      .reads("K N block_size quant_type=0|1 transB?")
+      .ignores("training_mode")
+      .decline = [](const Node& node) { return decline_format(4, node.integer("block_size")); };
+  t.add_value("MatMulNBits", matmul_n_bits, kMicrosoft)
+      .ports(6)
+      .reads("K N accuracy_level bits block_size weight_prepacked")
+      .decline = [](const Node& node) -> Reason {
     if (node.integer("weight_prepacked", 0) != 0)
       return "its weights are packed for another provider";
     return decline_format(node.integer("bits", 4), node.integer("block_size"));
   };
-  t.add_value("GatherBlockQuantized", gather_block_quantized, kMicrosoft).decline =
-      [](const Node& node) {
-        return decline_format(node.integer("bits", 4), node.integer("block_size", 128));
-      };
+  t.add_value("GatherBlockQuantized", gather_block_quantized, kMicrosoft)
+      .ports(4)
+      .reads("bits block_size gather_axis quantize_axis")
+      .decline = [](const Node& node) {
+    return decline_format(node.integer("bits", 4), node.integer("block_size", 128));
+  };
 }
 
 }  // namespace fuselage::onnx

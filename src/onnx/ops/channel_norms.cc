@@ -146,11 +146,22 @@ Value local_response_normalization(Lowering& c) {
 }  // namespace
 
 void add_channel_norms(OperatorTable& t) {
-  t.add("GroupNorm", fused_group_norm, kMicrosoft);
-  t.add_value("GroupNormalization", group_normalization);
-  t.add_value("InstanceNormalization", instance_normalization);
-  t.add_value("LRN", local_response_normalization);
-  t.add("SkipGroupNorm", fused_group_norm, kMicrosoft);
+  t.add("GroupNorm", fused_group_norm, kMicrosoft)
+      .ports(3)
+      .reads("activation? channels_last? epsilon groups");
+  t.add_value("GroupNormalization", group_normalization)
+      .opsets(1, 21)
+      .ports(3)
+      .reads("epsilon num_groups")
+      .ignores("stash_type");
+  t.add_value("InstanceNormalization", instance_normalization)
+      .opsets(1, 22)
+      .ports(3)
+      .reads("epsilon");
+  t.add_value("LRN", local_response_normalization).opsets(1, 13).reads("alpha beta bias size");
+  t.add("SkipGroupNorm", fused_group_norm, kMicrosoft)
+      .ports(5, 2)
+      .reads("activation? channels_last? epsilon groups");
 }
 
 }  // namespace fuselage::onnx

@@ -162,10 +162,18 @@ Value col2im(Lowering& c) {
 }  // namespace
 
 void add_convolution(OperatorTable& t) {
-  t.add_value("Col2Im", col2im);
-  t.add_value("Conv", conv);
-  t.add_value("ConvTranspose", conv_transpose);
-  t.add_value("FusedConv", fused_conv, kMicrosoft).decline = [](const Node& node) {
+  t.add_value("Col2Im", col2im).opsets(1, 18).ports(3).reads(kWindowAttributes);
+  t.add_value("Conv", conv).opsets(1, 22).ports(3).reads(kWindowAttributes).reads("group");
+  t.add_value("ConvTranspose", conv_transpose)
+      .opsets(1, 22)
+      .ports(3)
+      .reads(kWindowAttributes)
+      .reads("group output_padding output_shape");
+  t.add_value("FusedConv", fused_conv, kMicrosoft)
+      .ports(4)
+      .reads(kWindowAttributes)
+      .reads("activation=* activation_params group")
+      .decline = [](const Node& node) {
     fused_activation(node);
     return Reason();
   };

@@ -160,7 +160,10 @@ class Einsum {
 }  // namespace
 
 void add_einsum(OperatorTable& t) {
-  t.add_value("Einsum", [](Lowering& c) { return Einsum(c).lower(); });
+  t.add_value("Einsum", [](Lowering& c) { return Einsum(c).lower(); })
+      .opsets(1, 12)
+      .ports(kAnyNumber)
+      .reads("equation=*");
 }
 
 }  // namespace fuselage::onnx

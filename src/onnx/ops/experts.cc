@@ -87,7 +87,6 @@ Value hidden_layer(Lowering& c, Value x, Value chosen) {
     if (activation == "gelu") return gelu_tanh(g) * l;
     if (activation == "silu") return g * sigmoid(g) * l;
     if (activation == "identity") return g * l;
-    require(activation == "swiglu", "the activation \"{}\" is unknown", activation);
     const float limit = c.node.real("swiglu_limit", kInfinity);
     const Expr capped = min(g, limit);
     return capped * sigmoid(capped * c.node.real("activation_alpha", 1.0F)) *
@@ -144,7 +143,14 @@ Reason decline_experts(const Node& node) {
 }  // namespace
 
 void add_experts(OperatorTable& t) {
-  t.add_value("QMoE", mixture_of_experts, kMicrosoft).decline = decline_experts;
+  t.add_value("QMoE", mixture_of_experts, kMicrosoft)
+      .ports(15)
+      .reads(
+          "activation_alpha activation_beta activation_type=relu|gelu|silu|identity|swiglu "
+          "expert_weight_bits k normalize_routing_weights? quant_type=* swiglu_fusion=0|1|2 "
+          "swiglu_limit use_sparse_mixer? weights_prepacked")
+      .ignores("accuracy_level block_size swiglu_limit_after_activation=0")
+      .decline = decline_experts;
 }
 
 }  // namespace fuselage::onnx

@@ -9,7 +9,7 @@ namespace {
 
 // a0 - a1 cos(t) + a2 cos(2t), written in sin(t / 2) so that the ends do not cancel.
 void add_window(OperatorTable& table, std::string_view name, double a0, double a1, double a2) {
-  table.add_value(name, [=](Lowering& c) {
+  const auto lower = [=](Lowering& c) {
     const Dim size = c.integer(0);
     const Dim period = c.node.flag("periodic", true) ? size : size - 1;
     return c.graph.map(c.output_type(), {size}, [&](const Index& i) {
@@ -17,7 +17,8 @@ void add_window(OperatorTable& table, std::string_view name, double a0, double a
       const Expr s = sine * sine;
       return (s * (8 * a2) + (2 * a1 - 8 * a2)) * s + (a0 - a1 + a2);
     });
-  });
+  };
+  table.add_value(name, lower).opsets(17, 17).reads("periodic?").ignores("output_datatype");
 }
 
 Value mel_weight_matrix(Lowering& c) {
@@ -54,7 +55,10 @@ void add_filters(OperatorTable& t) {
   add_window(t, "BlackmanWindow", 0.42, 0.5, 0.08);
   add_window(t, "HammingWindow", 25.0 / 46, 21.0 / 46, 0);
   add_window(t, "HannWindow", 0.5, 0.5, 0);
-  t.add_value("MelWeightMatrix", mel_weight_matrix);
+  t.add_value("MelWeightMatrix", mel_weight_matrix)
+      .opsets(1, 17)
+      .ports(5)
+      .ignores("output_datatype");
 }
 
 }  // namespace fuselage::onnx

@@ -84,8 +84,8 @@ Value stft(Lowering& c) {
 }  // namespace
 
 void add_fourier(OperatorTable& t) {
-  t.add_value("DFT", dft);
-  t.add_value("STFT", stft);
+  t.add_value("DFT", dft).opsets(1, 20).ports(3).reads("axis inverse? onesided?");
+  t.add_value("STFT", stft).opsets(1, 17).ports(4).reads("onesided?");
 }
 
 }  // namespace fuselage::onnx

@@ -63,10 +63,13 @@ Value engram_gate(Lowering& c) {
 }  // namespace
 
 void add_gates(OperatorTable& t) {
-  t.add_value("EngramGate", engram_gate, kMicrosoft);
-  t.add_value("GatedAdd", gated_add, kMicrosoft);
-  t.add_value("GatedRMSNorm", gated_rms_norm, kMicrosoft);
-  t.add("LinearAttentionGate", linear_attention_gate, kMicrosoft);
+  t.add_value("EngramGate", engram_gate, kMicrosoft).ports(5).reads("epsilon");
+  t.add_value("GatedAdd", gated_add, kMicrosoft).ports(3);
+  t.add_value("GatedRMSNorm", gated_rms_norm, kMicrosoft)
+      .ports(3)
+      .reads("epsilon")
+      .ignores("activation=silu");
+  t.add("LinearAttentionGate", linear_attention_gate, kMicrosoft).ports(4, 2);
 }
 
 }  // namespace fuselage::onnx

@@ -70,10 +70,10 @@ Value array_feature_extractor(Lowering& c) {
 }  // namespace
 
 void add_gathers(OperatorTable& t) {
-  t.add_value("ArrayFeatureExtractor", array_feature_extractor, "ai.onnx.ml");
-  t.add_value("Gather", gather);
-  t.add_value("GatherElements", gather_elements);
-  t.add_value("GatherND", gather_nd);
+  t.add_value("ArrayFeatureExtractor", array_feature_extractor, "ai.onnx.ml").ports(2);
+  t.add_value("Gather", gather).opsets(1, 13).ports(2).reads("axis");
+  t.add_value("GatherElements", gather_elements).opsets(1, 13).ports(2).reads("axis");
+  t.add_value("GatherND", gather_nd).opsets(1, 13).ports(2).reads("batch_dims");
 }
 
 }  // namespace fuselage::onnx

@@ -154,7 +154,14 @@ Reason decline_group_query(const Node& node) {
 }  // namespace
 
 void add_group_query(OperatorTable& t) {
-  t.add("GroupQueryAttention", group_query_attention, kMicrosoft).decline = decline_group_query;
+  t.add("GroupQueryAttention", group_query_attention, kMicrosoft)
+      .ports(16, 4)
+      .reads(
+          "causal? do_rotary? k_quant_type=* kv_num_heads local_window_size num_heads "
+          "qk_norm_epsilon qk_output=0|1|2 rotary_interleaved? scale sliding_window_cache "
+          "smooth_softmax=-1|0|1 softcap v_quant_type=*")
+      .ignores("kv_cache_bit_width")
+      .decline = decline_group_query;
 }
 
 }  // namespace fuselage::onnx

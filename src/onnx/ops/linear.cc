@@ -82,11 +82,14 @@ Value det(Lowering& c) {
 }  // namespace
 
 void add_linear(OperatorTable& t) {
-  t.add_value("Det", det);
-  t.add_value("FusedMatMul", fused_matmul, kMicrosoft);
-  t.add_value("Gemm", gemm).since = 7;
-  t.add_value("MatMul",
-              [](Lowering& c) { return matmul(c.input(0), c.input(1), c.output_type()); });
+  t.add_value("Det", det).opsets(1, 22);
+  t.add_value("FusedMatMul", fused_matmul, kMicrosoft)
+      .ports(2)
+      .reads("alpha transA? transB? transBatchA? transBatchB?");
+  t.add_value("Gemm", gemm).opsets(7, 13).ports(3).reads("alpha beta transA transB");
+  t.add_value("MatMul", [](Lowering& c) { return matmul(c.input(0), c.input(1), c.output_type()); })
+      .opsets(1, 13)
+      .ports(2);
 }
 
 }  // namespace fuselage::onnx

@@ -41,19 +41,18 @@ void softmax_cross_entropy(Lowering& c) {
   c.set(1, scores);
 }
 
-Reason check_reduction(const Node& node) {
-  const std::string reduction = node.text("reduction", "mean");
-  if (reduction == "none" || reduction == "sum" || reduction == "mean") return {};
-  return fmt::format("the reduction \"{}\" is not known", reduction);
-}
-
 }  // namespace
 
 void add_losses(OperatorTable& t) {
-  t.add_value("NegativeLogLikelihoodLoss", [](Lowering& c) {
-     return negative_log_likelihood(c, c.input(0));
-   }).decline = check_reduction;
-  t.add("SoftmaxCrossEntropyLoss", softmax_cross_entropy).decline = check_reduction;
+  t.add_value("NegativeLogLikelihoodLoss",
+              [](Lowering& c) { return negative_log_likelihood(c, c.input(0)); })
+      .opsets(1, 22)
+      .ports(3)
+      .reads("ignore_index reduction=none|sum|mean");
+  t.add("SoftmaxCrossEntropyLoss", softmax_cross_entropy)
+      .opsets(1, 13)
+      .ports(3, 2)
+      .reads("ignore_index reduction=none|sum|mean");
 }
 
 }  // namespace fuselage::onnx

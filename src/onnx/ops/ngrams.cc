@@ -42,7 +42,6 @@ Value tf_idf(Lowering& c) {
   const std::vector<int64_t> starts = join(c.node.integers("ngram_counts"), {pool.size().pin()});
 
   const std::string mode = c.node.text("mode");
-  require(mode == "TF" || mode == "IDF" || mode == "TFIDF", "mode {} is unknown", mode);
   const Value weights = c.node.has("weights") && mode != "TF"
                             ? table_of(c.graph, DType::F32, c.node.reals("weights"))
                             : fill(c.graph, DType::F32, columns.shape(), 1);
@@ -69,6 +68,12 @@ Value tf_idf(Lowering& c) {
 
 }  // namespace
 
-void add_ngrams(OperatorTable& t) { t.add_value("TfIdfVectorizer", tf_idf); }
+void add_ngrams(OperatorTable& t) {
+  t.add_value("TfIdfVectorizer", tf_idf)
+      .opsets(1, 9)
+      .reads(
+          "max_gram_length max_skip_count min_gram_length mode=TF|IDF|TFIDF ngram_counts "
+          "ngram_indexes pool_int64s weights");
+}
 
 }  // namespace fuselage::onnx

@@ -175,23 +175,35 @@ Value log_softmax(Value x) {
 }
 
 void add_normalization(OperatorTable& t) {
-  Operator& batch = t.add("BatchNormalization", batch_normalization);
-  batch.since = 7;
-  batch.decline = [](const Node& node) {
+  t.add("BatchNormalization", batch_normalization)
+      .opsets(7, 15)
+      .ports(5, 3)
+      .reads("epsilon momentum spatial? training_mode?")
+      .decline = [](const Node& node) {
     return node.outputs.size() > 1 && !node.flag("training_mode")
                ? Reason("it gives statistics without training_mode")
                : Reason();
   };
-  t.add("EmbedLayerNormalization", embed_layer_normalization, kMicrosoft);
-  t.add("LayerNormalization", layer_normalization);
-  t.add_value("LogSoftmax", [](Lowering& c) { return along_axis(c, log_softmax); });
-  t.add_value("LpNormalization", lp_normalization).decline = [](const Node& node) {
-    const int64_t p = node.integer("p", 2);
-    return p == 1 || p == 2 ? Reason() : Reason("p must be 1 or 2");
-  };
-  t.add_value("MeanVarianceNormalization", mean_variance_normalization).since = 9;
-  t.add("SkipLayerNormalization", skip_layer_normalization, kMicrosoft);
-  t.add_value("Softmax", [](Lowering& c) { return along_axis(c, softmax); });
+  t.add("EmbedLayerNormalization", embed_layer_normalization, kMicrosoft)
+      .ports(9, 3)
+      .reads("epsilon")
+      .ignores("mask_index_type");
+  t.add("LayerNormalization", layer_normalization)
+      .opsets(1, 17)
+      .ports(3, 3)
+      .reads("axis epsilon")
+      .ignores("stash_type");
+  t.add_value("LogSoftmax", [](Lowering& c) { return along_axis(c, log_softmax); })
+      .opsets(1, 13)
+      .reads("axis");
+  t.add_value("LpNormalization", lp_normalization).opsets(1, 22).reads("axis p=1|2");
+  t.add_value("MeanVarianceNormalization", mean_variance_normalization).opsets(9, 13).reads("axes");
+  t.add("SkipLayerNormalization", skip_layer_normalization, kMicrosoft)
+      .ports(5, 4)
+      .reads("epsilon");
+  t.add_value("Softmax", [](Lowering& c) { return along_axis(c, softmax); })
+      .opsets(1, 13)
+      .reads("axis");
 }
 
 }  // namespace fuselage::onnx

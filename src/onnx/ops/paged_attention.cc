@@ -133,7 +133,14 @@ Reason decline_paged(const Node& node) {
 }  // namespace
 
 void add_paged_attention(OperatorTable& t) {
-  t.add("PagedAttention", paged_attention, kMicrosoft).decline = decline_paged;
+  t.add("PagedAttention", paged_attention, kMicrosoft)
+      .ports(17, 3)
+      .reads(
+          "do_rotary? is_causal? k_quant_type=* kv_cache_layout=* kv_num_heads local_window_size "
+          "num_heads qk_norm_epsilon rotary_interleaved? rotary_offset scale softcap "
+          "v_quant_type=*")
+      .ignores("k_cache_dtype= v_cache_dtype= v_head_size=0")
+      .decline = decline_paged;
 }
 
 }  // namespace fuselage::onnx

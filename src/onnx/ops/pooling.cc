@@ -117,13 +117,23 @@ Value max_unpool(Lowering& c) {
 }  // namespace
 
 void add_pooling(OperatorTable& t) {
-  t.add_value("AveragePool", average_pool);
-  t.add_value("GlobalAveragePool", average_pool);
-  t.add_value("GlobalLpPool", lp_pool).since = 2;
-  t.add("GlobalMaxPool", max_pool);
-  t.add_value("LpPool", lp_pool).since = 2;
-  t.add("MaxPool", max_pool);
-  t.add_value("MaxUnpool", max_unpool);
+  t.add_value("AveragePool", average_pool)
+      .opsets(1, 22)
+      .reads(kWindowAttributes)
+      .reads("count_include_pad?");
+  t.add_value("GlobalAveragePool", average_pool)
+      .opsets(1, 22)
+      .reads(kWindowAttributes)
+      .reads("count_include_pad?");
+  t.add_value("GlobalLpPool", lp_pool).opsets(2, 22).reads(kWindowAttributes).reads("p");
+  t.add("GlobalMaxPool", max_pool).opsets(1, 22).reads(kWindowAttributes).reads("storage_order?");
+  t.add_value("LpPool", lp_pool).opsets(2, 22).reads(kWindowAttributes).reads("p");
+  t.add("MaxPool", max_pool)
+      .opsets(1, 22)
+      .ports(1, 2)
+      .reads(kWindowAttributes)
+      .reads("storage_order?");
+  t.add_value("MaxUnpool", max_unpool).opsets(1, 22).ports(3).reads(kWindowAttributes);
 }
 
 }  // namespace fuselage::onnx

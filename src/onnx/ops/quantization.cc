@@ -212,14 +212,33 @@ Value qlinear_conv(Lowering& c) {
 
 void add_quantization(OperatorTable& t) {
   for (const std::string_view domain : {std::string_view(), kMicrosoft}) {
-    t.add_value("DequantizeLinear", dequantize_linear, domain);
-    t.add_value("QuantizeLinear", quantize_linear, domain);
+    const int newest = domain.empty() ? 25 : 1;
+    t.add_value("DequantizeLinear", dequantize_linear, domain)
+        .opsets(1, newest)
+        .ports(3)
+        .reads("axis block_size")
+        .ignores("output_dtype");
+    t.add_value("QuantizeLinear", quantize_linear, domain)
+        .opsets(1, newest)
+        .ports(3)
+        .reads("axis block_size precision")
+        .ignores("output_dtype saturate");
   }
-  t.add_value("ConvInteger", [](Lowering& c) { return integer_conv(c, kIntegerPorts); });
-  t.add("DynamicQuantizeLinear", dynamic_quantize_linear);
-  t.add_value("MatMulInteger", [](Lowering& c) { return integer_matmul(c, kIntegerPorts); });
-  t.add_value("QLinearConv", qlinear_conv);
-  t.add_value("QLinearMatMul", qlinear_matmul);
+  t.add_value("ConvInteger", [](Lowering& c) { return integer_conv(c, kIntegerPorts); })
+      .opsets(1, 10)
+      .ports(4)
+      .reads(kWindowAttributes)
+      .reads("group");
+  t.add("DynamicQuantizeLinear", dynamic_quantize_linear).opsets(1, 11).ports(1, 3);
+  t.add_value("MatMulInteger", [](Lowering& c) { return integer_matmul(c, kIntegerPorts); })
+      .opsets(1, 10)
+      .ports(4);
+  t.add_value("QLinearConv", qlinear_conv)
+      .opsets(1, 10)
+      .ports(9)
+      .reads(kWindowAttributes)
+      .reads("group");
+  t.add_value("QLinearMatMul", qlinear_matmul).opsets(1, 21).ports(8);
 }
 
 }  // namespace fuselage::onnx

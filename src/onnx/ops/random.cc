@@ -76,13 +76,29 @@ void dropout(Lowering& c) {
 }  // namespace
 
 void add_random(OperatorTable& t) {
-  t.add_value("Bernoulli", bernoulli);
-  t.add("Dropout", dropout).since = 7;
-  t.add_value("Multinomial", multinomial);
-  t.add_value("RandomNormal", random_normal);
-  t.add_value("RandomNormalLike", random_normal).shapes_only = true;
-  t.add_value("RandomUniform", random_uniform);
-  t.add_value("RandomUniformLike", random_uniform).shapes_only = true;
+  t.add_value("Bernoulli", bernoulli).opsets(1, 22).reads("seed shape").ignores("dtype");
+  t.add("Dropout", dropout).opsets(7, 22).ports(3, 2).reads("seed").ignores("ratio");
+  t.add_value("Multinomial", multinomial).opsets(1, 22).reads("sample_size seed").ignores("dtype");
+  t.add_value("RandomNormal", random_normal)
+      .opsets(1, 22)
+      .ports(0)
+      .reads("mean scale seed shape")
+      .ignores("dtype");
+  t.add_value("RandomNormalLike", random_normal)
+      .opsets(1, 22)
+      .reads("mean scale seed shape")
+      .ignores("dtype")
+      .shapes_only = true;
+  t.add_value("RandomUniform", random_uniform)
+      .opsets(1, 22)
+      .ports(0)
+      .reads("high low seed shape")
+      .ignores("dtype");
+  t.add_value("RandomUniformLike", random_uniform)
+      .opsets(1, 22)
+      .reads("high low seed shape")
+      .ignores("dtype")
+      .shapes_only = true;
 }
 
 }  // namespace fuselage::onnx

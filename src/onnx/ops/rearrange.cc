@@ -67,12 +67,6 @@ Value pad(Lowering& c) {
                   filler);
 }
 
-Reason unknown_pad_mode(const Node& node) {
-  const std::string mode = node.text("mode", "constant");
-  if (mode == "constant" || mode == "reflect" || mode == "edge" || mode == "wrap") return {};
-  return fmt::format("mode {} is unknown", mode);
-}
-
 Value center_crop_pad(Lowering& c) {
   const Value x = c.input(0);
   const std::vector<int> axes = axes_or_all(c.integers(2, "axes"), x.rank());
@@ -150,7 +144,7 @@ Value depth_to_space(Lowering& c) {
   require(x.dim(1) % (block * block) == 0, "{} channels do not fill blocks of {} by {}",
           x.dim(1).hint(), block, block);
   const Dim channels = x.dim(1) / (block * block);
-  const bool depth_first = c.node.choice("mode", {"DCR", "CRD"}) == "DCR";
+  const bool depth_first = c.node.text("mode", "DCR") == "DCR";
   const Shape shape = {x.dim(0), channels, x.dim(2) * block, x.dim(3) * block};
   return c.graph.map(x.dtype(), shape, [&](const Index& i) {
     const Expr cell = i[2] % block * block + i[3] % block;
@@ -189,17 +183,21 @@ Value reverse_sequence(Lowering& c) {
 }  // namespace
 
 void add_rearrange(OperatorTable& t) {
-  t.add_value("CenterCropPad", center_crop_pad);
-  t.add_value("DepthToSpace", depth_to_space);
-  t.add_value("EyeLike", eye_like).shapes_only = true;
-  t.add_value("OneHot", one_hot);
-  Operator& padding = t.add_value("Pad", pad);
-  padding.since = 2;
-  padding.decline = unknown_pad_mode;
-  t.add_value("ReverseSequence", reverse_sequence);
-  t.add_value("SpaceToDepth", space_to_depth);
-  t.add_value("Tile", tile).since = 6;
-  t.add_value("Trilu", trilu);
+  t.add_value("CenterCropPad", center_crop_pad).opsets(1, 18).ports(2).reads("axes");
+  t.add_value("DepthToSpace", depth_to_space).opsets(1, 13).reads("blocksize mode=DCR|CRD");
+  t.add_value("EyeLike", eye_like).opsets(1, 22).reads("k").ignores("dtype").shapes_only = true;
+  t.add_value("OneHot", one_hot).opsets(1, 11).ports(3).reads("axis");
+  t.add_value("Pad", pad)
+      .opsets(2, 25)
+      .ports(4)
+      .reads("axes mode=constant|reflect|edge|wrap pads value");
+  t.add_value("ReverseSequence", reverse_sequence)
+      .opsets(1, 10)
+      .ports(2)
+      .reads("batch_axis time_axis");
+  t.add_value("SpaceToDepth", space_to_depth).opsets(1, 13).reads("blocksize");
+  t.add_value("Tile", tile).opsets(6, 13).ports(2);
+  t.add_value("Trilu", trilu).opsets(1, 14).ports(2).reads("upper?");
 }
 
 }  // namespace fuselage::onnx

@@ -10,10 +10,7 @@ namespace {
 enum RecurrentInput : uint8_t { kX, kW, kR, kB, kLengths, kHidden, kCell, kPeepholes };
 
 int direction_count(const Node& node) {
-  const std::string direction = node.text("direction", "forward");
-  require(direction == "forward" || direction == "reverse" || direction == "bidirectional",
-          "direction is \"{}\"", direction);
-  return direction == "bidirectional" ? 2 : 1;
+  return node.text("direction", "forward") == "bidirectional" ? 2 : 1;
 }
 
 // The functions that the specification calls f, g and h, for each direction.
@@ -182,10 +179,16 @@ Reason check_layer(const Node& node) {
 }  // namespace
 
 void add_recurrent(OperatorTable& t) {
-  for (Operator* layer : {&t.add("GRU", gru), &t.add("LSTM", lstm), &t.add("RNN", rnn)}) {
-    layer->decline = check_layer;
-    layer->since = 7;
-  }
+  const auto add_layer = [&](std::string_view name, void (*lower)(Lowering&)) -> Operator& {
+    Operator& layer = t.add(name, lower).opsets(7, 22);
+    layer.decline = check_layer;
+    return layer.reads(
+        "activation_alpha activation_beta activations=* clip "
+        "direction=forward|reverse|bidirectional hidden_size layout?");
+  };
+  add_layer("GRU", gru).ports(6, 2).reads("linear_before_reset");
+  add_layer("LSTM", lstm).ports(8, 3).reads("input_forget?");
+  add_layer("RNN", rnn).ports(6, 2);
 }
 
 }  // namespace fuselage::onnx

@@ -10,8 +10,8 @@ namespace {
 // Gives the reduced tensor with its axes kept.
 using Reduction = std::function<Value(Value x, const std::vector<int>& axes)>;
 
-void add(OperatorTable& table, std::string_view name, Reduction reduction) {
-  table.add_value(name, [reduction = std::move(reduction)](Lowering& c) {
+Operator& add(OperatorTable& table, std::string_view name, Reduction reduction) {
+  auto lower = [reduction = std::move(reduction)](Lowering& c) {
     const Value x = c.input(0);
     std::vector<int> axes;
     for (const Dim& given : c.integers(1, "axes").value_or(Shape())) {
@@ -28,7 +28,10 @@ void add(OperatorTable& table, std::string_view name, Reduction reduction) {
       if (std::ranges::count(axes, axis) == 0) kept.push_back(x.dim(axis));
     }
     return reshape(result, kept);
-  });
+  };
+  return table.add_value(name, std::move(lower))
+      .ports(2)
+      .reads("axes keepdims? noop_with_empty_axes?");
 }
 
 Value mean(Value x, const std::vector<int>& axes) {
@@ -122,21 +125,31 @@ Value cumulative(Lowering& c, Reducer reducer) {
 }  // namespace
 
 void add_reductions(OperatorTable& t) {
-  t.add_value("ArgMax", [](Lowering& c) { return arg_extreme(c, Reducer::Max); });
-  t.add_value("ArgMin", [](Lowering& c) { return arg_extreme(c, Reducer::Min); });
-  t.add_value("CumProd", [](Lowering& c) { return cumulative(c, Reducer::Product); });
-  t.add_value("CumSum", [](Lowering& c) { return cumulative(c, Reducer::Sum); });
-  t.add_value("Hardmax", hardmax);
-  add(t, "ReduceL1", plain(Reducer::Sum, abs));
-  add(t, "ReduceL2", of_sum(sqrt, square));
-  add(t, "ReduceLogSum", of_sum(log, [](const Expr& x) { return x; }));
-  add(t, "ReduceLogSumExp", log_sum_exp);
-  add(t, "ReduceMax", plain(Reducer::Max));
-  add(t, "ReduceMean", mean);
-  add(t, "ReduceMin", plain(Reducer::Min));
-  add(t, "ReduceProd", plain(Reducer::Product));
-  add(t, "ReduceSum", plain(Reducer::Sum));
-  add(t, "ReduceSumSquare", plain(Reducer::Sum, square));
+  t.add_value("ArgMax", [](Lowering& c) { return arg_extreme(c, Reducer::Max); })
+      .opsets(1, 13)
+      .reads("axis keepdims? select_last_index?");
+  t.add_value("ArgMin", [](Lowering& c) { return arg_extreme(c, Reducer::Min); })
+      .opsets(1, 13)
+      .reads("axis keepdims? select_last_index?");
+  t.add_value("CumProd", [](Lowering& c) { return cumulative(c, Reducer::Product); })
+      .opsets(1, 26)
+      .ports(2)
+      .reads("exclusive? reverse?");
+  t.add_value("CumSum", [](Lowering& c) { return cumulative(c, Reducer::Sum); })
+      .opsets(1, 14)
+      .ports(2)
+      .reads("exclusive? reverse?");
+  t.add_value("Hardmax", hardmax).opsets(1, 13).reads("axis");
+  add(t, "ReduceL1", plain(Reducer::Sum, abs)).opsets(1, 18);
+  add(t, "ReduceL2", of_sum(sqrt, square)).opsets(1, 18);
+  add(t, "ReduceLogSum", of_sum(log, [](const Expr& x) { return x; })).opsets(1, 18);
+  add(t, "ReduceLogSumExp", log_sum_exp).opsets(1, 18);
+  add(t, "ReduceMax", plain(Reducer::Max)).opsets(1, 20);
+  add(t, "ReduceMean", mean).opsets(1, 18);
+  add(t, "ReduceMin", plain(Reducer::Min)).opsets(1, 20);
+  add(t, "ReduceProd", plain(Reducer::Product)).opsets(1, 18);
+  add(t, "ReduceSum", plain(Reducer::Sum)).opsets(1, 13);
+  add(t, "ReduceSumSquare", plain(Reducer::Sum, square)).opsets(1, 18);
 }
 
 }  // namespace fuselage::onnx

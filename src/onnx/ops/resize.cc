@@ -12,6 +12,13 @@ namespace {
 constexpr int64_t kLargestDenominator = 4096;
 constexpr int64_t kLargestExactProduct = int64_t{1} << 22;
 
+constexpr std::string_view kResizeAttributes =
+    "antialias? axes cubic_coeff_a exclude_outside? extrapolation_value scales "
+    "coordinate_transformation_mode=half_pixel|half_pixel_symmetric|pytorch_half_pixel|"
+    "align_corners|asymmetric|tf_half_pixel_for_nn|tf_crop_and_resize "
+    "keep_aspect_ratio_policy=stretch|not_larger|not_smaller mode=nearest|linear|cubic "
+    "nearest_mode=round_prefer_floor|round_prefer_ceil|floor|ceil";
+
 struct Settings {
   explicit Settings(const Node& node)
       : legacy(node.version < 11),
@@ -22,16 +29,7 @@ struct Settings {
         policy(node.text("keep_aspect_ratio_policy", "stretch")),
         antialias(node.flag("antialias")),
         exclude_outside(node.flag("exclude_outside")),
-        cubic_a(node.real("cubic_coeff_a", -0.75F)) {
-    const auto among = [](const std::string& value, std::vector<std::string_view> known) {
-      require(std::ranges::count(known, value) > 0, "the mode \"{}\" is not known", value);
-    };
-    among(mode, {"nearest", "linear", "cubic"});
-    among(transform, {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
-                      "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"});
-    among(rounding, {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
-    among(policy, {"stretch", "not_larger", "not_smaller"});
-  }
+        cubic_a(node.real("cubic_coeff_a", -0.75F)) {}
   bool crops() const { return transform == "tf_crop_and_resize"; }
 
   bool legacy;
@@ -291,18 +289,11 @@ Value resize(Lowering& c) {
   });
 }
 
-Reason check_modes(const Node& node) {
-  [[maybe_unused]] const Settings settings(node);
-  return {};
-}
-
 }  // namespace
 
 void add_resize(OperatorTable& t) {
-  t.add_value("Resize", resize).decline = check_modes;
-  Operator& upsample = t.add_value("Upsample", resize);
-  upsample.decline = check_modes;
-  upsample.since = 7;
+  t.add_value("Resize", resize).opsets(1, 19).ports(4).reads(kResizeAttributes);
+  t.add_value("Upsample", resize).opsets(7, 10).ports(2).reads(kResizeAttributes);
 }
 
 }  // namespace fuselage::onnx

@@ -48,9 +48,18 @@ void skip_rms_normalization(Lowering& c) {
 }  // namespace
 
 void add_rms_norms(OperatorTable& t) {
-  t.add("RMSNormalization", rms_normalization);
-  t.add("SimplifiedLayerNormalization", rms_normalization);
-  t.add("SkipSimplifiedLayerNormalization", skip_rms_normalization, kMicrosoft);
+  t.add("RMSNormalization", rms_normalization)
+      .opsets(1, 23)
+      .ports(2)
+      .reads("axis epsilon")
+      .ignores("stash_type");
+  t.add("SimplifiedLayerNormalization", rms_normalization)
+      .ports(2, 2)
+      .reads("axis epsilon")
+      .ignores("stash_type");
+  t.add("SkipSimplifiedLayerNormalization", skip_rms_normalization, kMicrosoft)
+      .ports(4, 4)
+      .reads("epsilon");
 }
 
 }  // namespace fuselage::onnx

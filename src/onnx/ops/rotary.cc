@@ -85,9 +85,18 @@ Value multimodal_rotary_embedding(Lowering& c) {
 }  // namespace
 
 void add_rotary(OperatorTable& t) {
-  t.add_value("MRotaryEmbedding", multimodal_rotary_embedding, kMicrosoft);
-  t.add_value("RotaryEmbedding", rotary_embedding);
-  t.add_value("RotaryEmbedding", microsoft_rotary_embedding, kMicrosoft);
+  t.add_value("MRotaryEmbedding", multimodal_rotary_embedding, kMicrosoft)
+      .ports(4)
+      .reads("interleaved? mrope_layout? mrope_section num_heads rotary_embedding_dim scale")
+      .ignores("is_packed_batching");
+  t.add_value("RotaryEmbedding", rotary_embedding)
+      .opsets(1, 23)
+      .ports(4)
+      .reads("interleaved? num_heads rotary_embedding_dim");
+  t.add_value("RotaryEmbedding", microsoft_rotary_embedding, kMicrosoft)
+      .ports(4)
+      .reads("interleaved? num_heads rotary_embedding_dim")
+      .ignores("is_packed_batching scale");
 }
 
 }  // namespace fuselage::onnx

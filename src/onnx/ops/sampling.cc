@@ -58,9 +58,6 @@ struct GridSettings {
         padding(node.text("padding_mode", "zeros")),
         corners(node.flag("align_corners")) {
     if (mode.starts_with("bi")) mode.erase(0, 2);
-    require(mode == "linear" || mode == "cubic" || mode == "nearest", "the mode is \"{}\"", mode);
-    require(padding == "zeros" || padding == "border" || padding == "reflection",
-            "padding_mode is \"{}\"", padding);
   }
 
   Expr pad(const Expr& index, const Dim& size) const {
@@ -137,11 +134,9 @@ Value roi_align(Lowering& c) {
   const Shape shape = join({rois.dim(0), x.dim(1)}, bins);
   const int64_t ratio = c.node.integer("sampling_ratio", 0);
   const float scale = c.node.real("spatial_scale", 1);
-  const bool half_pixel =
-      c.node.version >= 16 && c.node.choice("coordinate_transformation_mode",
-                                            {"half_pixel", "output_half_pixel"}) == "half_pixel";
-  const Reducer reducer =
-      c.node.choice("mode", {"avg", "max"}) == "max" ? Reducer::Max : Reducer::Sum;
+  const bool half_pixel = c.node.version >= 16 && c.node.text("coordinate_transformation_mode",
+                                                              "half_pixel") == "half_pixel";
+  const Reducer reducer = c.node.text("mode", "avg") == "max" ? Reducer::Max : Reducer::Sum;
 
   const auto edge = [&](const Index& i, int column) {
     return rois.at({i[0], column}) * scale - (half_pixel ? 0.5F : 0.0F);
@@ -229,13 +224,25 @@ Value deform_conv(Lowering& c) {
 }  // namespace
 
 void add_sampling(OperatorTable& t) {
-  t.add_value("AffineGrid", affine_grid);
-  t.add_value("DeformConv", deform_conv);
-  t.add_value("GridSample", grid_sample).decline = [](const Node& node) {
-    [[maybe_unused]] const GridSettings settings(node);
-    return Reason();
-  };
-  t.add_value("RoiAlign", roi_align).decline = [](const Node& node) {
+  t.add_value("AffineGrid", affine_grid).opsets(1, 20).ports(2).reads("align_corners?");
+  t.add_value("DeformConv", deform_conv)
+      .opsets(1, 22)
+      .ports(5)
+      .reads(kWindowAttributes)
+      .reads("group offset_group");
+  t.add_value("GridSample", grid_sample)
+      .opsets(1, 22)
+      .ports(2)
+      .reads(
+          "align_corners? mode=linear|bilinear|cubic|bicubic|nearest "
+          "padding_mode=zeros|border|reflection");
+  t.add_value("RoiAlign", roi_align)
+      .opsets(1, 22)
+      .ports(3)
+      .reads(
+          "coordinate_transformation_mode=half_pixel|output_half_pixel mode=avg|max output_height "
+          "output_width sampling_ratio spatial_scale")
+      .decline = [](const Node& node) {
     return node.integer("sampling_ratio", 0) <= kMaxBinSamples
                ? Reason()
                : fmt::format("sampling_ratio is above {}", kMaxBinSamples);

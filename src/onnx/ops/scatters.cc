@@ -11,7 +11,6 @@ Combine reduction_of(const Node& node) {
   if (name == "mul") return Combine::Multiply;
   if (name == "min") return Combine::Min;
   if (name == "max") return Combine::Max;
-  require(name == "none", "reduction {} is unknown", name);
   return Combine::Replace;
 }
 
@@ -75,7 +74,6 @@ Value tensor_scatter(Lowering& c) {
   const Value update = c.input(1);
   const int axis = normalize_axis(c.node.integer("axis", -2), cache.rank());
   const std::string mode = c.node.text("mode", "linear");
-  require(mode == "linear" || mode == "circular", "mode {} is unknown", mode);
   require(axis > 0, "the sequence axis cannot be the batch axis");
   const Dim capacity = cache.dim(axis);
   Shape shape = cache.shape();
@@ -97,10 +95,24 @@ Value tensor_scatter(Lowering& c) {
 }  // namespace
 
 void add_scatters(OperatorTable& t) {
-  t.add_value("Scatter", scatter_elements);
-  t.add_value("ScatterElements", scatter_elements).decline = needs_wide_atomics;
-  t.add_value("ScatterND", scatter_nd).decline = needs_wide_atomics;
-  t.add_value("TensorScatter", tensor_scatter);
+  t.add_value("Scatter", scatter_elements)
+      .opsets(1, 11)
+      .ports(3)
+      .reads("axis reduction=none|add|mul|min|max");
+  t.add_value("ScatterElements", scatter_elements)
+      .opsets(1, 18)
+      .ports(3)
+      .reads("axis reduction=none|add|mul|min|max")
+      .decline = needs_wide_atomics;
+  t.add_value("ScatterND", scatter_nd)
+      .opsets(1, 18)
+      .ports(3)
+      .reads("reduction=none|add|mul|min|max")
+      .decline = needs_wide_atomics;
+  t.add_value("TensorScatter", tensor_scatter)
+      .opsets(1, 24)
+      .ports(3)
+      .reads("axis mode=linear|circular");
 }
 
 }  // namespace fuselage::onnx

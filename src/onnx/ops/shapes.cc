@@ -138,32 +138,44 @@ Value range(Lowering& c) {
 }  // namespace
 
 void add_shapes(OperatorTable& t) {
-  t.add_value("Concat", [](Lowering& c) {
-    for (size_t i = 0; i < c.inputs.size(); ++i) c.input(i);
-    return concat(c.inputs, normalize_axis(c.node.integer("axis"), c.input(0).rank()));
-  });
-  t.add_value("ConstantOfShape", constant_of_shape);
-  t.add_value("Expand", [](Lowering& c) {
-    return expand(c.input(0), broadcast_shapes(c.input(0).shape(), c.integers(1)));
-  });
-  t.add_value("Flatten", flatten_at);
-  t.add_value("Identity", [](Lowering& c) { return c.input(0); });
+  t.add_value("Concat",
+              [](Lowering& c) {
+                for (size_t i = 0; i < c.inputs.size(); ++i) c.input(i);
+                return concat(c.inputs, normalize_axis(c.node.integer("axis"), c.input(0).rank()));
+              })
+      .opsets(1, 13)
+      .ports(kAnyNumber)
+      .reads("axis");
+  t.add_value("ConstantOfShape", constant_of_shape).opsets(1, 25).reads("value");
+  t.add_value("Expand",
+              [](Lowering& c) {
+                return expand(c.input(0), broadcast_shapes(c.input(0).shape(), c.integers(1)));
+              })
+      .opsets(1, 13)
+      .ports(2);
+  t.add_value("Flatten", flatten_at).opsets(1, 25).reads("axis");
+  t.add_value("Identity", [](Lowering& c) { return c.input(0); }).opsets(1, 25);
   // Values of an optional type are declined, so here an input is either a tensor or left out.
-  t.add_value("OptionalGetElement", [](Lowering& c) { return c.input(0); });
-  t.add_value("OptionalHasElement", [](Lowering& c) {
-     return fill(c.graph, DType::Bool, {}, c.has_input(0));
-   }).shapes_only = true;
-  t.add_value("Range", range);
-  t.add_value("Reshape", reshape_to).since = 5;
-  t.add_value("Shape", shape).shapes_only = true;
-  t.add_value("Size", [](Lowering& c) {
-     return fill(c.graph, DType::I64, {}, c.input(0).size());
-   }).shapes_only = true;
-  t.add_value("Slice", slice_by);
-  t.add("Split", split);
-  t.add_value("Squeeze", squeeze);
-  t.add_value("Transpose", transpose_by);
-  t.add_value("Unsqueeze", unsqueeze);
+  t.add_value("OptionalGetElement", [](Lowering& c) { return c.input(0); }).opsets(1, 18);
+  t.add_value("OptionalHasElement",
+              [](Lowering& c) { return fill(c.graph, DType::Bool, {}, c.has_input(0)); })
+      .opsets(1, 18)
+      .shapes_only = true;
+  t.add_value("Range", range).opsets(1, 11).ports(3);
+  t.add_value("Reshape", reshape_to).opsets(5, 25).ports(2).reads("allowzero?");
+  t.add_value("Shape", shape).opsets(1, 25).reads("end start").shapes_only = true;
+  t.add_value("Size", [](Lowering& c) { return fill(c.graph, DType::I64, {}, c.input(0).size()); })
+      .opsets(1, 25)
+      .shapes_only = true;
+  t.add_value("Slice", slice_by).opsets(1, 13).ports(5).reads("axes ends starts steps");
+  t.add("Split", split)
+      .opsets(1, 18)
+      .ports(2, kAnyNumber)
+      .reads("axis split")
+      .ignores("num_outputs");
+  t.add_value("Squeeze", squeeze).opsets(1, 25).ports(2).reads("axes");
+  t.add_value("Transpose", transpose_by).opsets(1, 25).reads("perm");
+  t.add_value("Unsqueeze", unsqueeze).opsets(1, 25).ports(2).reads("axes");
 }
 
 }  // namespace fuselage::onnx

@@ -32,7 +32,6 @@ void linear_attention(Lowering& c) {
   const std::string rule = c.node.text("update_rule", "gated_delta");
   const bool gated = rule == "gated" || rule == "gated_delta";
   const bool delta = rule == "delta" || rule == "gated_delta";
-  require(gated || delta || rule == "linear", "the update rule \"{}\" is unknown", rule);
   const Value decay = gated ? split_heads(c.input(4), heads, "the decay") : Value();
   if (gated) require_broadcast(decay, {batch, heads, tokens, depth}, "the decay");
   if (delta) require_broadcast(c.input(5), {batch, tokens, heads}, "beta");
@@ -91,8 +90,6 @@ void causal_conv_with_state(Lowering& c) {
       c.has_input(3) ? channels_first(c.input(3)) : fill(c.graph, x.dtype(), state, 0);
   require_shape(past, state, "past_state");
   const std::string activation = c.node.text("activation", "none");
-  require(activation == "none" || activation == "silu" || activation == "swish",
-          "the activation \"{}\" is unknown", activation);
 
   const Value all = concat({past, x}, 2);
   c.set(0, as_given(c.graph.map(x.dtype(), x.shape(), [&](const Index& i) {
@@ -131,18 +128,23 @@ void ngram_hash_mapping(Lowering& c) {
   c.set(1, slice(all, 1, ids.dim(1), longest - 1));
 }
 
-Reason decline_state_options(const Node& node) {
-  if (node.integer("state_window", 0) != 0) return "state_window is not implemented";
-  if (node.integer("ndim", 1) != 1) return "only one spatial axis is implemented";
-  return {};
-}
-
 }  // namespace
 
 void add_stateful(OperatorTable& t) {
-  t.add("CausalConvWithState", causal_conv_with_state, kMicrosoft).decline = decline_state_options;
-  t.add("LinearAttention", linear_attention, kMicrosoft).decline = decline_state_options;
-  t.add("NGramHashMapping", ngram_hash_mapping, kMicrosoft);
+  t.add("CausalConvWithState", causal_conv_with_state, kMicrosoft)
+      .ports(4, 2)
+      .reads("activation=none|silu|swish channels_last? dilation")
+      .ignores(
+          "input_channel_offset=0 input_channels=0 ndim=1 state_channels_last=-1 state_length=0 "
+          "state_update_capacity=0 state_window=0");
+  t.add("LinearAttention", linear_attention, kMicrosoft)
+      .ports(6, 2)
+      .reads("kv_num_heads q_num_heads scale update_rule=linear|gated|delta|gated_delta")
+      .ignores("chunk_size state_window=0");
+  t.add("NGramHashMapping", ngram_hash_mapping, kMicrosoft)
+      .ports(4, 2)
+      .reads("max_ngram_size n_head_per_ngram pad_id")
+      .ignores("reset_on_eos");
 }
 
 }  // namespace fuselage::onnx

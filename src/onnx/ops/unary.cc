@@ -77,66 +77,83 @@ Value bias_split_gelu(Lowering& c) {
 }
 
 void add_functions(OperatorTable& t) {
-  add(t, "Abs", [](N, X x) { return abs(x); });
-  add(t, "Acos", [](N, X x) { return acos(x); });
-  add(t, "Acosh", [](N, X x) { return acosh(x); });
-  add(t, "Asin", [](N, X x) { return asin(x); });
-  add(t, "Asinh", [](N, X x) { return asinh(x); });
-  add(t, "Atan", [](N, X x) { return atan(x); });
-  add(t, "Atanh", [](N, X x) { return atanh(x); });
-  add(t, "BitCast", reinterpret).decline = differs_in_width;
-  add(t, "BitwiseNot", [](N, X x) { return !x; });
-  add(t, "Cast", cast_to).since = 6;
-  add(t, "CastLike", cast_to);
-  add(t, "Ceil", [](N, X x) { return ceil(x); });
-  add(t, "Cos", [](N, X x) { return cos(x); });
-  add(t, "Cosh", [](N, X x) { return cosh(x); });
-  add(t, "Erf", [](N, X x) { return erf(cast(Type::F32, x)); });
-  add(t, "Exp", [](N, X x) { return exp(x); });
-  add(t, "Floor", [](N, X x) { return floor(x); });
-  add(t, "IsInf", is_inf);
-  add(t, "IsNaN", [](N, X x) { return is_nan(x); });
-  add(t, "Log", [](N, X x) { return select(abs(x - 1.0F) < 0.25F, log1p(x - 1.0F), log(x)); });
-  add(t, "Neg", [](N, X x) { return -x; });
+  add(t, "Abs", [](N, X x) { return abs(x); }).opsets(1, 13);
+  add(t, "Acos", [](N, X x) { return acos(x); }).opsets(1, 22);
+  add(t, "Acosh", [](N, X x) { return acosh(x); }).opsets(1, 22);
+  add(t, "Asin", [](N, X x) { return asin(x); }).opsets(1, 22);
+  add(t, "Asinh", [](N, X x) { return asinh(x); }).opsets(1, 22);
+  add(t, "Atan", [](N, X x) { return atan(x); }).opsets(1, 22);
+  add(t, "Atanh", [](N, X x) { return atanh(x); }).opsets(1, 22);
+  add(t, "BitCast", reinterpret).opsets(1, 26).ignores("to").decline = differs_in_width;
+  add(t, "BitwiseNot", [](N, X x) { return !x; }).opsets(1, 18);
+  add(t, "Cast", cast_to).opsets(6, 25).ignores("round_mode=* saturate to");
+  add(t, "CastLike", cast_to).opsets(1, 25).ports(2).ignores("round_mode=* saturate");
+  add(t, "Ceil", [](N, X x) { return ceil(x); }).opsets(1, 13);
+  add(t, "Cos", [](N, X x) { return cos(x); }).opsets(1, 22);
+  add(t, "Cosh", [](N, X x) { return cosh(x); }).opsets(1, 22);
+  add(t, "Erf", [](N, X x) { return erf(cast(Type::F32, x)); }).opsets(1, 13);
+  add(t, "Exp", [](N, X x) { return exp(x); }).opsets(1, 13);
+  add(t, "Floor", [](N, X x) { return floor(x); }).opsets(1, 13);
+  add(t, "IsInf", is_inf).opsets(1, 20).reads("detect_negative? detect_positive?");
+  add(t, "IsNaN", [](N, X x) { return is_nan(x); }).opsets(1, 20);
+  add(t, "Log", [](N, X x) {
+    return select(abs(x - 1.0F) < 0.25F, log1p(x - 1.0F), log(x));
+  }).opsets(1, 13);
+  add(t, "Neg", [](N, X x) { return -x; }).opsets(1, 13);
   add(t, "Not", [](N, X x) { return !x; });
-  add(t, "Reciprocal", [](N, X x) { return 1.0F / x; });
-  add(t, "Round", [](N, X x) { return round(x); });
-  add(t, "Sign", [](N, X x) { return select(x > 0, 1, select(x < 0, -1, x)); });
-  add(t, "Sin", [](N, X x) { return sin(x); });
-  add(t, "Sinh", [](N, X x) { return sinh(x); });
-  add(t, "Sqrt", [](N, X x) { return sqrt(x); });
-  add(t, "Tan", [](N, X x) { return sin(x) / cos(x); });
+  add(t, "Reciprocal", [](N, X x) { return 1.0F / x; }).opsets(1, 13);
+  add(t, "Round", [](N, X x) { return round(x); }).opsets(1, 22);
+  add(t, "Sign", [](N, X x) { return select(x > 0, 1, select(x < 0, -1, x)); }).opsets(1, 13);
+  add(t, "Sin", [](N, X x) { return sin(x); }).opsets(1, 22);
+  add(t, "Sinh", [](N, X x) { return sinh(x); }).opsets(1, 22);
+  add(t, "Sqrt", [](N, X x) { return sqrt(x); }).opsets(1, 13);
+  add(t, "Tan", [](N, X x) { return sin(x) / cos(x); }).opsets(1, 22);
   add(
       t, "Binarizer", [](N n, X x) { return x > n.real("threshold", 0); }, "ai.onnx.ml")
+      .reads("threshold")
       .decline = [](N n) {
     return is_float(n.inputs.at(0).dtype) ? Reason() : "its input is not a float";
   };
 }
 
 void add_activations(OperatorTable& t) {
-  add(t, "Celu", [](N n, X x) {
-    const float alpha = n.real("alpha", 1);
-    return select(x < 0, expm1(x / alpha) * alpha, x);
-  });
-  add(t, "Elu", [](N n, X x) { return elu(x, n.real("alpha", 1)); });
-  add(t, "Gelu", [](N n, X x) {
-    return n.choice("approximate", {"none", "tanh"}) == "tanh" ? gelu_tanh(x) : gelu(x);
-  });
+  add(t, "Celu",
+      [](N n, X x) {
+        const float alpha = n.real("alpha", 1);
+        return select(x < 0, expm1(x / alpha) * alpha, x);
+      })
+      .opsets(1, 12)
+      .reads("alpha");
+  add(t, "Elu", [](N n, X x) { return elu(x, n.real("alpha", 1)); }).opsets(1, 22).reads("alpha");
+  add(t, "Gelu",
+      [](N n, X x) { return n.text("approximate", "none") == "tanh" ? gelu_tanh(x) : gelu(x); })
+      .opsets(1, 20)
+      .reads("approximate=none|tanh");
   add(t, "HardSigmoid",
-      [](N n, X x) { return unit_clamp(x * n.real("alpha", 0.2F) + n.real("beta", 0.5F)); });
-  add(t, "HardSwish", [](N, X x) { return x * unit_clamp(x * (1.0F / 6) + 0.5F); });
-  add(t, "LeakyRelu", [](N n, X x) { return select(x < 0, x * n.real("alpha", 0.01F), x); });
-  add(t, "Mish", [](N, X x) { return x * tanh(softplus(x)); });
-  add(t, "Relu", [](N, X x) { return relu(x); });
+      [](N n, X x) { return unit_clamp(x * n.real("alpha", 0.2F) + n.real("beta", 0.5F)); })
+      .opsets(1, 22)
+      .reads("alpha beta");
+  add(t, "HardSwish", [](N, X x) { return x * unit_clamp(x * (1.0F / 6) + 0.5F); }).opsets(1, 22);
+  add(t, "LeakyRelu", [](N n, X x) { return select(x < 0, x * n.real("alpha", 0.01F), x); })
+      .opsets(1, 16)
+      .reads("alpha");
+  add(t, "Mish", [](N, X x) { return x * tanh(softplus(x)); }).opsets(1, 22);
+  add(t, "Relu", [](N, X x) { return relu(x); }).opsets(1, 14);
   add(t, "Selu",
-      [](N n, X x) { return elu(x, n.real("alpha", 1.6732632F)) * n.real("gamma", 1.050701F); });
-  add(t, "Shrink", shrink);
-  add(t, "Sigmoid", [](N, X x) { return sigmoid(x); });
-  add(t, "Softplus", [](N, X x) { return softplus(x); });
-  add(t, "Softsign", [](N, X x) { return x / (abs(x) + 1.0F); });
-  add(t, "Swish", [](N n, X x) { return x * sigmoid(x * n.real("alpha", 1)); });
-  add(t, "Tanh", [](N, X x) { return tanh(x); });
-  add(t, "ThresholdedRelu", [](N n, X x) { return select(x > n.real("alpha", 1), x, 0); });
+      [](N n, X x) { return elu(x, n.real("alpha", 1.6732632F)) * n.real("gamma", 1.050701F); })
+      .opsets(1, 22)
+      .reads("alpha gamma");
+  add(t, "Shrink", shrink).opsets(1, 9).reads("bias lambd");
+  add(t, "Sigmoid", [](N, X x) { return sigmoid(x); }).opsets(1, 13);
+  add(t, "Softplus", [](N, X x) { return softplus(x); }).opsets(1, 22);
+  add(t, "Softsign", [](N, X x) { return x / (abs(x) + 1.0F); }).opsets(1, 22);
+  add(t, "Swish", [](N n, X x) { return x * sigmoid(x * n.real("alpha", 1)); })
+      .opsets(1, 24)
+      .reads("alpha");
+  add(t, "Tanh", [](N, X x) { return tanh(x); }).opsets(1, 13);
+  add(t, "ThresholdedRelu", [](N n, X x) { return select(x > n.real("alpha", 1), x, 0); })
+      .opsets(1, 22)
+      .reads("alpha");
 }
 
 void add_fused_activations(OperatorTable& t) {
@@ -151,14 +168,14 @@ void add_fused_activations(OperatorTable& t) {
     return elementwise(c.output_type(), {biased(c), c.input(2)},
                        [](const auto& x) { return x[0] + x[1]; });
   };
-  t.add_value("BiasAdd", bias_add, kMicrosoft);
-  t.add_value("BiasGelu", after_bias(gelu), kMicrosoft);
-  t.add_value("BiasSplitGelu", bias_split_gelu, kMicrosoft);
-  t.add_value("FastGelu", after_bias(gelu_tanh), kMicrosoft);
+  t.add_value("BiasAdd", bias_add, kMicrosoft).ports(3);
+  t.add_value("BiasGelu", after_bias(gelu), kMicrosoft).ports(2);
+  t.add_value("BiasSplitGelu", bias_split_gelu, kMicrosoft).ports(2);
+  t.add_value("FastGelu", after_bias(gelu_tanh), kMicrosoft).ports(2);
   add(t, "Gelu", [](N, X x) { return gelu(x); }, kMicrosoft);
   add(
-      t, "QuickGelu", [](N n, X x) { return x * sigmoid(x * n.real("alpha", 1.702F)); },
-      kMicrosoft);
+      t, "QuickGelu", [](N n, X x) { return x * sigmoid(x * n.real("alpha", 1.702F)); }, kMicrosoft)
+      .reads("alpha");
 }
 
 }  // namespace

@@ -39,10 +39,7 @@ Window window_attributes(const Node& node, const Shape& input, const Shape& kern
     return Shape(values.begin(), values.end());
   };
   const Shape pads = read("pads", 2 * rank, 0);
-  const std::string mode = node.text("auto_pad", "NOTSET");
-  require(pads_to_same(node) || mode == "VALID" || mode == "NOTSET" || mode.empty(),
-          "auto_pad is \"{}\"", mode);
-  const Shape used = mode == "VALID" ? Shape(2 * rank, 0) : pads;
+  const Shape used = node.text("auto_pad", "NOTSET") == "VALID" ? Shape(2 * rank, 0) : pads;
   return {part(input, 2),
           kernel,
           read("strides", rank, 1),

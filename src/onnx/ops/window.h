@@ -5,6 +5,10 @@
 
 namespace fuselage::onnx {
 
+// What the functions below read.
+inline constexpr std::string_view kWindowAttributes =
+    "auto_pad=NOTSET|VALID|SAME_UPPER|SAME_LOWER| ceil_mode? dilations kernel_shape pads strides";
+
 // Reads strides, dilations and pads for a window over a tensor of shape `input`. The output size,
 // and the padding that auto_pad derives from it, are left to the caller.
 Window window_attributes(const Node& node, const Shape& input, const Shape& kernel);
