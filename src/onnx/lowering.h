@@ -32,6 +32,7 @@ struct Lowering {
 
   bool has_input(size_t index) const { return index < inputs.size() && inputs[index]; }
   Value input(size_t index) const;
+  Value optional_input(size_t index) const { return has_input(index) ? inputs[index] : Value(); }
   // The elements of a small input, for use as sizes. If the GPU computes them, the plan is cut
   // before this node, so ask only for what decides a shape; read other operands with `at`.
   std::vector<Dim> integers(size_t index) const { return host.integers(input(index)); }

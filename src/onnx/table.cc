@@ -29,6 +29,7 @@ void add_recurrent(OperatorTable& table);
 void add_reductions(OperatorTable& table);
 void add_resize(OperatorTable& table);
 void add_sampling(OperatorTable& table);
+void add_saved_forms(OperatorTable& table);
 void add_scatters(OperatorTable& table);
 void add_selection(OperatorTable& table);
 void add_rms_norms(OperatorTable& table);
@@ -73,6 +74,7 @@ OperatorTable build_table() {
   add_shapes(table);
   add_stateful(table);
   add_unary(table);
+  add_saved_forms(table);  // last, since it builds on the others
   return table;
 }
 

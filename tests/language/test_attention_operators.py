@@ -162,3 +162,36 @@ def test_spelled_out_decoding_uses_one_kernel_as_the_cache_grows():
         assert_matches_cpu(session, model, with_past(length))
     cost = session.cost_of(with_past(301))
     assert (cost["plans_built"], cost["dispatches"]) == (0, 3)
+
+
+def test_a_causal_window_of_one():
+    zeros = np.zeros((1, 1, 4, 1), np.float32)
+    inputs = {"q": zeros, "k": zeros, "v": np.float32([0, 10, 20, 30]).reshape(zeros.shape)}
+    attention = node("Attention", "q,k,v", is_causal=1, left_window_size=1)
+    (result,) = Session(make_model(attention, inputs, opset=25)).run(inputs)
+    assert_close(result.ravel(), np.float32([0, 5, 15, 25]))
+
+
+@pytest.mark.parametrize(
+    ("queries", "cache", "attributes"),
+    [
+        (70, "", {"left_window_size": 9, "right_window_size": 3}),
+        (5, "", {"right_window_size": 0, "left_window_size": 2**40}),
+        (1, "past", {"left_window_size": 4, "is_causal": 1}),
+        (5, "past", {"left_window_size": 0, "qk_matmul_output_mode": 2}),
+        (5, "lengths", {"left_window_size": 2, "right_window_size": 2}),
+        (5, "lengths", {"left_window_size": 1, "is_causal": 1, "qk_matmul_output_mode": 3}),
+    ],
+)
+def test_attention_windows(queries, cache, attributes):
+    keys = queries if cache == "past" else 40
+    inputs = {"q": random(2, 4, queries, 8), "k": random(2, 2, keys, 8), "v": random(2, 2, keys, 6)}
+    if cache == "past":
+        inputs |= {"past_k": random(2, 2, 11, 8), "past_v": random(2, 2, 11, 6)}
+    if cache == "lengths":
+        inputs["lengths"] = np.array([23, 3])
+    outputs = "y,new_k,new_v" if cache == "past" else "y,,"
+    outputs += ",scores" if "qk_matmul_output_mode" in attributes else ""
+    names = ports("q,k,v,mask,past_k,past_v,lengths", inputs)
+    attention = node("Attention", names, outputs.rstrip(","), **attributes)
+    check(attention, inputs, outputs=",".join(filter(None, attention.output)), opset=25)

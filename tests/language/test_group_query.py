@@ -5,7 +5,7 @@ import pytest
 
 from harness import SMALL_DEVICES, Session, assert_close, cpu_session, make_model, node, random
 
-PORTS = "q,k,v,past_k,past_v,last,total,cos,sin,positions,bias,sink,,,q_gain,k_gain"
+PORTS = "q,k,v,past_k,past_v,last,total,cos,sin,positions,bias,sink,,,q_gain,k_gain,counts"
 OUTPUTS = "y,present_k,present_v"
 
 
@@ -165,3 +165,56 @@ def test_a_query_taken_from_the_cache_sees_the_new_token():
     inputs = make_inputs(1, [6], heads=(2, 2)) | {"none": np.zeros((1, 0, 32), np.float32)}
     model = make_model(nodes, inputs, {"newest": np.array(5), "flat": np.array([1, 1, 32])})
     assert_close(Session(model).run(inputs)[0], cpu_session(model).run(None, inputs)[0])
+
+
+@pytest.mark.parametrize(
+    ("added", "lengths", "counts", "capacity", "extras", "attributes"),
+    [
+        (3, [5], [2], 8, "", {}),
+        (3, [2, 7, 4], [2, 3, 0], 12, "rotary", {"local_window_size": 2}),
+        (4, [4], [3], 5, "rotary positions", {}),
+        (1, [6, 3], [1, 0], 8, "packed rotary sink", {}),
+        (40, [50, 9], [33, 9], 64, "rotary", {}),
+    ],
+)
+def test_padded_chunks(added, lengths, counts, capacity, extras, attributes):
+    inputs = make_inputs(added, lengths, capacity, extras=extras) | {"counts": np.int32(counts)}
+    if "positions" not in extras:
+        inputs["total"] = np.array(capacity, np.int32)
+    model = model_for(inputs, **attributes)
+    expected = cpu_session(model).run(None, inputs)
+    for row, count in enumerate(counts):
+        for name in {"q", "k", "v"} & set(inputs):
+            inputs[name][row, count:] = np.nan
+    session = Session(model)
+    actual = session.run(inputs)
+    for row, (length, count) in enumerate(zip(lengths, counts, strict=True)):
+        assert_close(actual[0][row, :count], expected[0][row, :count])
+        assert not actual[0][row, count:].any()
+        for ours, theirs in zip(actual[1:], expected[1:], strict=True):
+            assert_close(ours[row, :, :length], theirs[row, :, :length])
+            assert not np.isnan(ours[row]).any()
+    with pytest.raises(Exception, match=r"GroupQueryAttention.*out of range"):
+        session.run(inputs | {"counts": inputs["counts"] + added + 1})
+
+
+@pytest.mark.parametrize("window", [-1, 2])
+@pytest.mark.parametrize("stage", [1, 2])
+def test_scores_as_an_output(stage, window):
+    inputs = make_inputs(3, [7], extras="bias")
+    model = model_for(inputs, qk_output=stage, local_window_size=window, softcap=3.0)
+    model.graph.node[0].output.append("scores")
+    model.graph.output.add(name="scores")
+    assert_close(Session(model).run(inputs)[3], cpu_session(model).run(None, inputs)[3])
+
+
+def test_the_query_and_the_key_have_epsilons_of_their_own():
+    inputs = make_inputs(2, [5])
+    gains = {"q_gain": random(16), "k_gain": random(16, seed=1)}
+    model = model_for(inputs | gains, q_norm_epsilon=0.5, k_norm_epsilon=2.0)
+    actual = Session(model).run(inputs | gains)
+    for name, epsilon in {"q": 0.5, "k": 2.0}.items():
+        x = inputs[name].reshape(1, 2, -1, 16)
+        x = x / np.sqrt((x**2).mean(-1, keepdims=True) + epsilon) * gains[f"{name}_gain"]
+        inputs[name] = x.reshape(1, 2, -1)
+    assert_same_where_defined(actual, cpu_session(model_for(inputs)).run(None, inputs), inputs)

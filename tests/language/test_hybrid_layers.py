@@ -68,12 +68,66 @@ def test_ngram_hashes(dtype, past):
 
 
 @pytest.mark.parametrize(
+    ("given", "reset"),
+    [
+        ("offsets", 1),
+        ("end", 0),
+        ("end", 1),
+        ("past,end", 1),
+        ("past,segments", 0),
+        ("past,offsets,end,segments", 1),
+    ],
+)
+def test_ngram_hashes_of_packed_sequences(given, reset):
+    optional = {
+        "past": np.array([[1, 2, 3], [4, 0, 2]]),
+        "offsets": np.arange(6) * 1000,
+        "end": np.array(2),
+        "segments": np.cumsum(random_bytes(2, 12) < 70, 1, np.int32) % 2,
+    }
+    inputs = {"ids": random_bytes(2, 12).astype(np.int64) % 7}
+    inputs |= {name: optional[name] for name in given.split(",")}
+    names = "ids,m,n," + ",".join(name if name in inputs else "" for name in optional)
+    weights = {"m": np.array([2**61 + 1, -7, 12345, 99, 5]), "n": np.arange(6) * 50 + 101}
+    attributes = {"max_ngram_size": 4, "n_head_per_ngram": 2, "pad_id": 9, "reset_on_eos": reset}
+    hashing = node("NGramHashMapping", names.rstrip(","), "y,state", **attributes, **MS)
+    check(hashing, inputs, weights, "y,state")
+
+
+@pytest.mark.parametrize("activation", ["sigmoid", "swish"])
+def test_gated_norm_activations(activation):
+    inputs = {"x": np.float32([[1, -1, 1, -1]]), "gate": np.float32([[0, 1, 2, -3]])}
+    norm = node("GatedRMSNorm", "x,scale,gate", activation=activation, **MS)
+    check(norm, inputs, {"scale": np.ones(4, np.float32)})
+
+
+@pytest.mark.parametrize(
+    ("op", "shapes", "outputs", "attributes"),
+    [
+        
+        ("CausalConvWithState", [(2, 6, 9), (6, 1, 70), (6,)], "y,state", {"activation": "silu"}),
+        (
+            "LinearAttention",
+            [(2, 3, 8), (2, 3, 4), (2, 3, 6), (2, 2, 2, 3), (2, 3, 2), (2, 3, 1)],
+            "y,state",
+            {"q_num_heads": 4, "kv_num_heads": 2},
+        ),
+    ],
+)
+def test_the_forms_that_onnx_adopted(op, shapes, outputs, attributes):
+    inputs = {f"x{i}": random(*shape, seed=i) / 2 for i, shape in enumerate(shapes)}
+    session = check(node(op, ",".join(inputs), outputs, **attributes), inputs, None, outputs, 28)
+    assert session.counters()["nodes"] == 1, "ONNX Runtime should not have had to expand it"
+
+
+@pytest.mark.parametrize(
     ("op", "shapes", "outputs"),
     [
         ("GatedAdd", [(2, 3, 5), (2, 3, 5), (2, 3, 1)], "y"),
         ("GatedRMSNorm", [(2, 3, 18), (6,), (2, 3, 18)], "y"),
         ("LinearAttentionGate", [(2, 3, 5), (5,), (5,), (2, 3, 5)], "y,beta"),
         ("EngramGate", [(2, 3, 2, 9), (2, 3, 2, 9), (2, 3, 9), (2, 9), (2, 9)], "y"),
+        ("EngramGate", [(2, 3, 2, 9), (2, 3, 2, 9), (2, 3, 9), *[(2, 9)] * 3], "y,normal"),
     ],
 )
 def test_gates(op, shapes, outputs):
@@ -156,6 +210,52 @@ def test_experts_with_a_third_layer(activation):
     gate = first @ inputs["x"][..., None]
     gate = np.maximum(gate, 0) if activation == "relu" else gate / (1 + np.exp(-gate))
     expected = second @ (gate * (third @ inputs["x"][..., None]))
+    assert_close(Session(make_model(mixture, inputs, weights)).run(inputs)[0], expected[..., 0])
+
+
+def sigmoid(x):
+    return 1 / (1 + np.exp(-x))
+
+
+def test_swiglu():
+    inputs = {"a": random(3, 5), "b": random(3, 5, seed=1)}
+    (result,) = Session(make_model(node("SwiGLU", "a,b", alpha=0.7), inputs, opset=28)).run(inputs)
+    assert_close(result, inputs["a"] * sigmoid(0.7 * inputs["a"]) * inputs["b"])
+
+
+def gelu(x):
+    return x * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3))) / 2
+
+
+@pytest.mark.parametrize(
+    ("attributes", "activate"),
+    [
+        ({"activation_type": "geglu", "swiglu_fusion": 1}, lambda h: gelu(h[:, ::2]) * h[:, 1::2]),
+        ({"activation_type": "geglu", "swiglu_fusion": 2}, lambda h: gelu(h[:, :8]) * h[:, 8:]),
+        ({"activation_type": "relu2"}, lambda h: np.maximum(h, 0) ** 2),
+        (
+            {
+                "activation_type": "swiglu",
+                "swiglu_fusion": 2,
+                "swiglu_limit": 0.5,
+                "swiglu_limit_after_activation": 1,
+            },
+            lambda h: np.minimum(h * sigmoid(h), 0.5)[:, :8] * h[:, 8:].clip(-0.5, 0.5),
+        ),
+    ],
+)
+def test_experts_that_only_cuda_has(attributes, activate):
+    """The first layer has 8 bits and the second 4."""
+    inner = 8 if "swiglu_fusion" in attributes else 16
+    weights = {"w1": random_bytes(3, 16, 6), "s1": random(3, 16) / 99}
+    weights |= {"w2": random_bytes(3, 6, inner // 2), "s2": random(3, 6)}
+    nibbles = np.stack([weights["w2"] & 15, weights["w2"] >> 4], -1).reshape(3, 6, inner)
+    inputs = {"x": random(4, 6), "logits": random(4, 3)}
+    chosen = inputs["logits"].argmax(1)
+    first = ((weights["w1"] - 128.0) * weights["s1"][..., None])[chosen]
+    second = ((nibbles - 8.0) * weights["s2"][..., None])[chosen]
+    expected = second @ activate(first @ inputs["x"][..., None])
+    mixture = node("QMoE", "x,logits,w1,s1,,w2,s2", fc1_expert_weight_bits=8, **attributes, **MS)
     assert_close(Session(make_model(mixture, inputs, weights)).run(inputs)[0], expected[..., 0])
 
 

@@ -191,8 +191,9 @@ def test_gather_from_bytes(bits, width, zeros):
     session = Session(model)
     assert_matches_cpu(session, model, {"i": np.array([[8, 0, -2], [3, 3, 1]])})
     assert session.run({"i": np.zeros((1, 0), np.int64)})[0].shape == (1, 0, width)
-    with pytest.raises(Exception, match=r"GatherBlockQuantized.*out of range"):
-        session.run({"i": np.array([[9]])})
+    outside = {"i": np.array([[9, 2, -10, 2**32 + 1]])}
+    assert_matches_cpu(session, model, outside)
+    assert not session.run(outside)[0][0, [0, 2, 3]].any()
 
 
 @pytest.mark.parametrize(("kind", "lowest"), [(TensorProto.INT4, -8), (TensorProto.UINT4, 0)])
@@ -221,3 +222,11 @@ def test_a_tied_embedding_is_uploaded_once():
     session = check(nodes, inputs, weights | {"shape": np.array([4096, -1])})
     size = weights["b"].nbytes + weights["s"].nbytes
     assert size <= session.counters()["bytes_uploaded"] - before < 1.1 * size
+
+
+@pytest.mark.parametrize("names", ["x,b,scales", "x,b,scales,,,bias"])
+def test_empty_weights_leave_a_projection_out(names):
+    weights = {"b": np.zeros((0, 2, 16), np.uint8), "scales": random(0, 2), "bias": random(5)}
+    inputs = {"x": random(3, 64)}
+    model = make_model(node("MatMulNBits", names, K=64, N=5, block_size=32, **MS), inputs, weights)
+    assert_matches_cpu(Session(model), model, inputs)

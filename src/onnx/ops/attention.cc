@@ -26,6 +26,29 @@ ScoreStep padded_mask(Value mask, Shape shape) {
   };
 }
 
+// Limits the keys by causality, the windows and the unpadded lengths.
+void limit_keys(Lowering& c, HeadAttention& a) {
+  const auto window = [&](std::string_view side) {
+    const int64_t size = c.node.integer(side, -1);
+    require(size >= -1, "{} is {}", side, size);
+    return size < kMaxElements / 2 ? size : -1;
+  };
+  const int64_t left = window("left_window_size");
+  const int64_t right = c.node.flag("is_causal") ? 0 : window("right_window_size");
+  const Value lengths = c.has_input(6) ? c.input(6) : Value();
+  if (lengths) require_shape(lengths, {a.query.dim(0)}, "nonpad_kv_seqlen");
+  if (!lengths && left < 0 && right < 0) return;
+  const Dim past = c.has_input(4) ? c.input(4).dim(2) : 0;
+  a.visible = [=, queries = a.query.dim(2), keys = a.key.dim(2)](const Expr& batch,
+                                                                 const Expr& query) {
+    const Expr length = lengths ? cast(Type::Index, lengths.at({batch})) : Expr(keys);
+    // With lengths, the queries are the last of the tokens in use.
+    const Expr position = lengths ? length - queries + query : query + past;
+    const Expr end = right < 0 ? length : position + right + 1;
+    return KeyRange{left < 0 ? 0 : position - left, lengths && right > 0 ? min(end, length) : end};
+  };
+}
+
 void attention(Lowering& c) {
   const bool joined = c.input(0).rank() == 3;
   const auto heads_of = [&](size_t input, const char* count, const char* what) {
@@ -39,17 +62,7 @@ void attention(Lowering& c) {
   a.zero_if_all_masked = true;
   a.add_softcap(c.node.real("softcap", 0.0F));
   if (c.has_input(3)) a.steps.push_back(padded_mask(c.input(3), a.score_shape()));
-  const bool is_causal = c.node.flag("is_causal");
-  if (c.has_input(6)) {
-    require_shape(c.input(6), {a.query.dim(0)}, "nonpad_kv_seqlen");
-    a.visible = [&](const Expr& batch, const Expr& query) {
-      const Expr length = cast(Type::Index, c.input(6).at({batch}));
-      // The queries are the last of the tokens in use.
-      return KeyRange{0, is_causal ? length - a.query.dim(2) + query + 1 : length};
-    };
-  } else if (is_causal) {
-    a.visible = causal(c.has_input(4) ? c.input(4).dim(2) : 0);
-  }
+  limit_keys(c, a);
   c.set(0, joined ? join_heads(a.result()) : a.result());
   c.set(1, a.key);
   c.set(2, a.value);
@@ -180,7 +193,8 @@ void add_attention(OperatorTable& t) {
       .opsets(1, 25)
       .ports(7, 4)
       .reads("is_causal? kv_num_heads q_num_heads qk_matmul_output_mode=0|1|2|3 scale softcap")
-      .ignores("left_window_size=-1 right_window_size=-1 softmax_precision");
+      .reads("left_window_size right_window_size")
+      .ignores("softmax_precision");
   t.add("Attention", projected_attention, kMicrosoft)
       .ports(7, 2)
       .reads("mask_filter_value num_heads qkv_hidden_sizes scale unidirectional?")

@@ -18,14 +18,6 @@ Value conv(Lowering& c) {
   return add_bias(c, convolution_of(c.node, c.input(0), c.input(1), c.output_type()));
 }
 
-NamedActivation fused_activation(const Node& node) {
-  NamedActivation activation = activation_named(node.text("activation", "Affine"));
-  const std::vector<float> parameters = node.reals("activation_params");
-  if (!parameters.empty()) activation.alpha = parameters[0];
-  if (parameters.size() > 1) activation.beta = parameters[1];
-  return activation;
-}
-
 Value fused_conv(Lowering& c) {
   const Value y = conv(c);
   if (c.has_input(3)) require_shape(c.input(3), y.shape(), "the summand");
@@ -169,14 +161,10 @@ void add_convolution(OperatorTable& t) {
       .ports(3)
       .reads(kWindowAttributes)
       .reads("group output_padding output_shape");
-  t.add_value("FusedConv", fused_conv, kMicrosoft)
-      .ports(4)
-      .reads(kWindowAttributes)
-      .reads("activation=* activation_params group")
-      .decline = [](const Node& node) {
-    fused_activation(node);
-    return Reason();
-  };
+  take_fused_activation(t.add_value("FusedConv", fused_conv, kMicrosoft)
+                            .ports(4)
+                            .reads(kWindowAttributes)
+                            .reads("group"));
 }
 
 }  // namespace fuselage::onnx

@@ -161,7 +161,7 @@ class Einsum {
 
 void add_einsum(OperatorTable& t) {
   t.add_value("Einsum", [](Lowering& c) { return Einsum(c).lower(); })
-      .opsets(1, 12)
+      .opsets(1, 28)
       .ports(kAnyNumber)
       .reads("equation=*");
 }

@@ -11,16 +11,18 @@ namespace {
 struct Layer {
   size_t weights;
   size_t zeros;
+  std::string_view own_bits;
 };
-constexpr Layer kFirst{2, 11};
-constexpr Layer kSecond{5, 12};
-constexpr Layer kThird{8, 13};
+constexpr Layer kFirst{2, 11, "fc1_expert_weight_bits"};
+constexpr Layer kSecond{5, 12, "fc2_expert_weight_bits"};
+constexpr Layer kThird{8, 13, "fc3_expert_weight_bits"};
 constexpr size_t kRouterWeights = 14;
 
 // `x` is [tokens, choices or 1, depth], `chosen` [tokens, choices]; gives [tokens, choices,
 // columns].
 Value project(Lowering& c, const Layer& layer, Value x, Value chosen) {
-  const int bits = static_cast<int>(c.node.integer("expert_weight_bits", 4));
+  const int bits =
+      static_cast<int>(c.node.integer(layer.own_bits, c.node.integer("expert_weight_bits", 4)));
   const Dim experts = c.input(1).dim(-1);
   const Value codes = c.input(layer.weights);
   const Value scales = c.input(layer.weights + 1);
@@ -72,7 +74,7 @@ Value hidden_layer(Lowering& c, Value x, Value chosen) {
   const std::string activation = c.node.text("activation_type", "relu");
   Value gate = project(c, kFirst, x, chosen);
   Value linear = c.has_input(kThird.weights) ? project(c, kThird, x, chosen) : Value();
-  if (activation == "swiglu" && !linear) {
+  if (activation.ends_with("glu") && !linear) {
     // Without a third layer the first holds both halves, interleaved unless it says otherwise.
     const Dim half = gate.dim(2) / 2;
     const bool interleaved = c.node.integer("swiglu_fusion", 0) != 2;
@@ -84,12 +86,15 @@ Value hidden_layer(Lowering& c, Value x, Value chosen) {
     const Expr g = gate.at(i);
     const Expr l = linear ? linear.at(i) : Expr(1.0F);
     if (activation == "relu") return maximum(g, 0.0F) * l;
-    if (activation == "gelu") return gelu_tanh(g) * l;
+    if (activation == "relu2") return maximum(g, 0.0F) * maximum(g, 0.0F) * l;
+    if (activation == "gelu" || activation == "geglu") return gelu_tanh(g) * l;
     if (activation == "silu") return g * sigmoid(g) * l;
     if (activation == "identity") return g * l;
     const float limit = c.node.real("swiglu_limit", kInfinity);
-    const Expr capped = min(g, limit);
-    return capped * sigmoid(capped * c.node.real("activation_alpha", 1.0F)) *
+    const bool caps_result = c.node.flag("swiglu_limit_after_activation");
+    const Expr capped = caps_result ? g : min(g, limit);
+    const Expr swish = capped * sigmoid(capped * c.node.real("activation_alpha", 1.0F));
+    return (caps_result ? min(swish, limit) : swish) *
            (clamp(l, -limit, limit) + c.node.real("activation_beta", 0.0F));
   };
   return c.graph.map(DType::F32, gate.shape(), activate, Placement::Stored);
@@ -130,27 +135,18 @@ Value mixture_of_experts(Lowering& c) {
       input.shape());
 }
 
-Reason decline_experts(const Node& node) {
-  const int64_t bits = node.integer("expert_weight_bits", 4);
-  if (node.text("quant_type", "int") != "int" || (bits != 2 && bits != 4 && bits != 8))
-    return "only integer weights of 2, 4 or 8 bits are implemented";
-  if (node.integer("weights_prepacked", 0) > 0)
-    return "its weights are packed for another provider";
-  if (node.flag("use_sparse_mixer")) return "use_sparse_mixer is not implemented";
-  return {};
-}
-
 }  // namespace
 
 void add_experts(OperatorTable& t) {
   t.add_value("QMoE", mixture_of_experts, kMicrosoft)
       .ports(15)
       .reads(
-          "activation_alpha activation_beta activation_type=relu|gelu|silu|identity|swiglu "
-          "expert_weight_bits k normalize_routing_weights? quant_type=* swiglu_fusion=0|1|2 "
-          "swiglu_limit use_sparse_mixer? weights_prepacked")
-      .ignores("accuracy_level block_size swiglu_limit_after_activation=0")
-      .decline = decline_experts;
+          "activation_type=relu|relu2|gelu|silu|identity|swiglu|geglu activation_alpha "
+          "activation_beta expert_weight_bits=2|4|8 fc1_expert_weight_bits=2|4|8 "
+          "fc2_expert_weight_bits=2|4|8 fc3_expert_weight_bits=2|4|8 k normalize_routing_weights? "
+          "swiglu_fusion=0|1|2 swiglu_limit swiglu_limit_after_activation?")
+      .ignores(
+          "accuracy_level block_size quant_type=int use_sparse_mixer=0 weights_prepacked=-1|0");
 }
 
 }  // namespace fuselage::onnx

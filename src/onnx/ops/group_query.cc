@@ -22,9 +22,11 @@ enum GroupQueryInput : uint8_t {
   kValueScale,
   kQueryGain,
   kKeyGain,
+  kTokenCounts,
 };
 
 // Where each sequence of the batch stands. Only the longest length is known on the host.
+// With query_seqlens the new tokens are padded on the right, and that length is just a bound.
 class Lengths {
  public:
   Lengths(Lowering& c, const Dim& batch, const Dim& added)
@@ -34,23 +36,42 @@ class Lengths {
     longest_ = c.integers(kTotalLength)[0];
     require(longest_ >= added, "total_sequence_length is {}, less than the {} new tokens",
             longest_.hint(), added.hint());
-    first_prompt_ = longest_ == added;
+    if (c.has_input(kTokenCounts)) {
+      counts_ = c.input(kTokenCounts);
+      require_shape(counts_, {batch}, "query_seqlens");
+    }
+    first_prompt_ = !counts_ && longest_ == added;
   }
 
   const Dim& longest() const { return longest_; }
   bool first_prompt() const { return first_prompt_; }
   Expr total(const Expr& batch) const { return clamp(last(batch), 0, longest_ - 1) + 1; }
   // A first prompt is padded on the right, so it starts at 0 whatever its length.
-  Expr past(const Expr& batch) const { return first_prompt_ ? 0 : max(total(batch) - added_, 0); }
-  Expr checked_past(const Expr& batch) const {
-    const Dim least = first_prompt_ ? 0 : added_ - 1;
-    return check(past(batch), (last(batch) >= least) & (last(batch) < longest_), origin_);
+  Expr past(const Expr& batch) const {
+    return first_prompt_ ? 0 : max(total(batch) - count(batch), 0);
+  }
+  Expr checked_past(const Expr& batch, const Dim& cached) const {
+    const Dim least = first_prompt_ || counts_ ? 0 : added_ - 1;
+    Expr valid = (last(batch) >= least) & (last(batch) < longest_);
+    if (counts_) {
+      valid = valid & equal(counts_.at({batch}), min(count(batch), total(batch))) &
+              (past(batch) <= cached);
+    }
+    return check(past(batch), valid, origin_);
+  }
+  bool padded() const { return static_cast<bool>(counts_); }
+  Expr is_real(const Expr& batch, const Expr& token) const {
+    return counts_ ? token < min(count(batch), total(batch)) : Expr(true);
   }
 
  private:
+  Expr count(const Expr& batch) const {
+    return counts_ ? clamp(cast(Type::Index, counts_.at({batch})), 0, added_) : Expr(added_);
+  }
   Expr last(const Expr& batch) const { return cast(Type::Index, last_.at_flat(batch)); }
 
   Value last_;
+  Value counts_;
   Dim added_;
   Dim longest_;
   bool first_prompt_;
@@ -71,7 +92,9 @@ Value rotate_tokens(Lowering& c, Value x, const Lengths& lengths) {
     return (lengths.first_prompt() ? given.at_flat(0) + token : given.at({batch, token})) + offset;
   };
   return rotate_by_position(x, 2 * c.input(kCosines).dim(-1), c.node.flag("rotary_interleaved"),
-                            c.input(kCosines), c.input(kSines), position);
+                            c.input(kCosines), c.input(kSines), [&](const Index& i) {
+                              return select(lengths.is_real(i[0], i[2]), position(i), 0);
+                            });
 }
 
 // A past with room for the new tokens keeps its size, and so can share the present's buffer.
@@ -84,7 +107,8 @@ Value append(Lowering& c, size_t past_input, Value tokens, const Lengths& length
   // Exporters leave the cache's depth open; declaring it anew lets kernels use whole vectors.
   if (base->kind == fuselage::Node::Kind::Input)
     base = c.graph.input(base->input, base.dtype(), shape);
-  require(shape[2] + tokens.dim(2) >= lengths.longest(),
+  const Dim cached = shape[2];
+  require(lengths.padded() || shape[2] + tokens.dim(2) >= lengths.longest(),
           "total_sequence_length is {}, but the past and the new tokens hold only {}",
           lengths.longest().hint(), (shape[2] + tokens.dim(2)).hint());
   if (shape[2] < lengths.longest()) {
@@ -95,14 +119,35 @@ Value append(Lowering& c, size_t past_input, Value tokens, const Lengths& length
   }
   return scatter(base, tokens.shape(), [&](const Index& i) {
     // With one check for both caches, their updates share no buffer and run side by side.
-    const Expr past = past_input == kPastKey ? lengths.checked_past(i[0]) : lengths.past(i[0]);
-    return Update{
-        .coords = {i[0], i[1], past + i[2], i[3]}, .value = tokens.at(i), .distinct = true};
+    const Expr past =
+        past_input == kPastKey ? lengths.checked_past(i[0], cached) : lengths.past(i[0]);
+    return Update{.coords = {i[0], i[1], past + i[2], i[3]},
+                  .value = tokens.at(i),
+                  .mask = lengths.is_real(i[0], i[2]),
+                  .distinct = true};
+  });
+}
+
+// Clears the rows of [batch, heads, tokens, any] that belong to padding.
+Value without_padding(Value x, const Lengths& lengths) {
+  if (!lengths.padded()) return x;
+  return x.graph().map(x.dtype(), x.shape(), [&](const Index& i) {
+    return select(lengths.is_real(i[0], i[2]), x.at(i), 0);
+  });
+}
+
+// As on the CPU provider, keys that a query does not see get 0.
+Value visible_scores(const HeadAttention& a) {
+  const Value scores = a.scores(a.steps.size(), false);
+  return scores.graph().map(scores.dtype(), scores.shape(), [&](const Index& i) {
+    const KeyRange seen = a.visible(i[0], i[2]);
+    return select((i[3] >= seen.first) & (i[3] < seen.end), scores.at(i), 0);
   });
 }
 
 void group_query_attention(Lowering& c) {
-  HeadAttention a = grouped_heads(c.node, c.input(kQuery), c.inputs[kKey], c.inputs[kValue]);
+  HeadAttention a =
+      grouped_heads(c.node, c.input(kQuery), c.optional_input(kKey), c.optional_input(kValue));
   const Dim added = a.query.dim(2);
   require_shape(a.key, {a.query.dim(0), a.key.dim(1), a.key.dim(2), a.query.dim(3)}, "the key");
   require_shape(a.value, a.key.shape(), "the value");
@@ -138,30 +183,22 @@ void group_query_attention(Lowering& c) {
   } else if (c.node.integer("smooth_softmax", 0) == 1) {
     a.sink = [](const Expr&) { return Expr(0.0F); };
   }
-  c.set(0, join_heads(a.result()));
-  if (c.node.has_output(3))
-    c.set(3, c.node.integer("qk_output", 0) == 2 ? a.weights() : a.scores(a.steps.size(), false));
-}
-
-Reason decline_group_query(const Node& node) {
-  if (node.text("k_quant_type", "NONE") != "NONE" || node.text("v_quant_type", "NONE") != "NONE")
-    return "a quantised cache is not implemented";
-  if (node.integer("sliding_window_cache", 0) != 0)
-    return "sliding_window_cache is not implemented";
-  return {};
+  c.set(0, join_heads(without_padding(a.result(), lengths)));
+  if (!c.node.has_output(3)) return;
+  const bool weights = c.node.integer("qk_output", 0) == 2;
+  c.set(3, without_padding(weights ? a.weights() : visible_scores(a), lengths));
 }
 
 }  // namespace
 
 void add_group_query(OperatorTable& t) {
   t.add("GroupQueryAttention", group_query_attention, kMicrosoft)
-      .ports(16, 4)
+      .ports(17, 4)
       .reads(
-          "causal? do_rotary? k_quant_type=* kv_num_heads local_window_size num_heads "
-          "qk_norm_epsilon qk_output=0|1|2 rotary_interleaved? scale sliding_window_cache "
-          "smooth_softmax=-1|0|1 softcap v_quant_type=*")
-      .ignores("kv_cache_bit_width")
-      .decline = decline_group_query;
+          "causal? do_rotary? kv_num_heads local_window_size num_heads qk_output=0|1|2 "
+          "rotary_interleaved? scale smooth_softmax=-1|0|1 softcap")
+      .reads(kHeadNormAttributes)
+      .ignores("k_quant_type=NONE kv_cache_bit_width sliding_window_cache=0 v_quant_type=NONE");
 }
 
 }  // namespace fuselage::onnx

@@ -141,13 +141,14 @@ HeadAttention grouped_heads(const Node& node, Value query, Value key, Value valu
 }
 
 void normalize_heads(const Node& node, HeadAttention& attention, Value query_gain, Value key_gain) {
-  const auto normalize = [&](Value x, Value gain) {
+  const auto normalize = [&](Value x, Value gain, float epsilon) {
     require_shape(gain, {x.dim(3)}, "a norm's weight");
-    const Value normal = rms_norm(x, -1, node.real("qk_norm_epsilon", 1e-6F));
+    const Value normal = rms_norm(x, -1, epsilon);
     return elementwise(x.dtype(), {normal, gain}, [](const auto& v) { return v[0] * v[1]; });
   };
-  attention.query = normalize(attention.query, query_gain);
-  attention.key = normalize(attention.key, key_gain);
+  const float shared = node.real("qk_norm_epsilon", 1e-6F);
+  attention.query = normalize(attention.query, query_gain, node.real("q_norm_epsilon", shared));
+  attention.key = normalize(attention.key, key_gain, node.real("k_norm_epsilon", shared));
 }
 
 }  // namespace fuselage::onnx

@@ -46,6 +46,8 @@ struct HeadAttention {
 // Split by the node's num_heads and kv_num_heads. Without a key, the query holds all three.
 HeadAttention grouped_heads(const Node& node, Value query, Value key, Value value);
 // Applies an RMS normalisation to each head of the query and of the key.
+inline constexpr std::string_view kHeadNormAttributes =
+    "k_norm_epsilon q_norm_epsilon qk_norm_epsilon";
 void normalize_heads(const Node& node, HeadAttention& attention, Value query_gain, Value key_gain);
 
 }  // namespace fuselage::onnx

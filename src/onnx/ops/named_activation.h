@@ -1,9 +1,9 @@
-// The activations that recurrent operators and FusedConv name in their attributes.
+// The activations that recurrent and fused operators name in their attributes.
 #pragma once
 
 #include <string_view>
 
-#include "graph/expr.h"
+#include "onnx/lowering.h"
 
 namespace fuselage::onnx {
 
@@ -19,5 +19,9 @@ struct NamedActivation {
 
 // With its default parameters. Case is ignored, and an unknown name is an error.
 NamedActivation activation_named(std::string_view name);
+// What the attributes `activation` and `activation_params` say; the identity if there are none.
+NamedActivation fused_activation(const Node& node);
+// States those attributes, and declines an activation that is not known.
+void take_fused_activation(Operator& entry);
 
 }  // namespace fuselage::onnx

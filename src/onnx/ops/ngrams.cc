@@ -1,4 +1,4 @@
-// TfIdfVectorizer over integer tokens.
+// Counting and hashing the n-grams of integer tokens.
 #include <algorithm>
 
 #include "kernels/reduce/reduce.h"
@@ -7,6 +7,8 @@
 
 namespace fuselage::onnx {
 namespace {
+
+constexpr int64_t kLongestHashedGram = 64;
 
 template <typename T>
 Value table_of(Graph& graph, DType dtype, const std::vector<T>& elements) {
@@ -66,9 +68,60 @@ Value tf_idf(Lowering& c) {
   return x.rank() == 1 ? reshape(counts, {counts.size()}) : counts;
 }
 
+enum HashInput : uint8_t { kIds, kMultipliers, kSizes, kPastIds, kOffsets, kEndToken, kSegments };
+
+void ngram_hash_mapping(Lowering& c) {
+  const Value ids = c.input(kIds);
+  const int64_t longest = c.node.integer("max_ngram_size");
+  const int64_t heads = c.node.integer("n_head_per_ngram");
+  require(ids.rank() == 2 && longest >= 2 && longest <= kLongestHashedGram && heads > 0,
+          "it needs ids of rank 2, n-grams of 2 to {} ids, and at least one head",
+          kLongestHashedGram);
+  const Dim hashes = Dim(longest - 1) * heads;
+  const Value multipliers = c.input(kMultipliers);
+  require(multipliers.rank() == 1 && multipliers.dim(0) >= longest,
+          "there must be at least {} multipliers", longest);
+  require_shape(c.input(kSizes), {hashes}, "vocab_sizes");
+  if (c.has_input(kOffsets)) require_shape(c.input(kOffsets), {hashes}, "head_offsets");
+  if (c.has_input(kSegments)) require_shape(c.input(kSegments), ids.shape(), "segment_ids");
+  const Shape state = {ids.dim(0), longest - 1};
+  const Expr padding = c.has_input(kEndToken)
+                           ? c.scalar(kEndToken)
+                           : Expr::literal(compute_type(ids.dtype()), c.node.integer("pad_id"));
+  const Value past =
+      c.has_input(kPastIds) ? c.input(kPastIds) : fill(c.graph, ids.dtype(), state, padding);
+  require_shape(past, state, "past_ids");
+  const Value all = concat({past, ids}, 1);
+  const bool resets = c.has_input(kEndToken) && c.node.integer("reset_on_eos", 0) != 0;
+  const auto ends_segment = [&](const Expr& row, const Expr& position) {
+    if (!c.has_input(kSegments)) return Expr(false);
+    const auto segment = [&](const Expr& at) { return c.input(kSegments).at({row, max(at, 0)}); };
+    return !equal(segment(position), segment(position + 1));
+  };
+  c.set(0, c.graph.map(ids.dtype(), join(ids.shape(), {hashes}), [&](const Index& i) {
+    Expr mix = zero(padding.type());
+    Expr cut_off = false;
+    for (int64_t back = 0; back < longest; ++back) {
+      const Expr id = all.at({i[0], i[1] + longest - 1 - back});
+      if (back > 0) cut_off = cut_off | ends_segment(i[0], i[1] - back);
+      if (back > 0 && resets) cut_off = cut_off | equal(id, padding);
+      const Expr term = select(cut_off, padding, id) * multipliers.at({back});
+      mix = select(i[2] / heads + 2 > back, mix ^ term, mix);
+    }
+    const Expr size = c.input(kSizes).at({i[2]});
+    const Expr rest = mix % check(size, size > 0, c.graph.origin());
+    const Expr hash = select(rest < 0, rest + size, rest);
+    return c.has_input(kOffsets) ? hash + c.input(kOffsets).at({i[2]}) : hash;
+  }));
+  c.set(1, slice(all, 1, ids.dim(1), longest - 1));
+}
+
 }  // namespace
 
 void add_ngrams(OperatorTable& t) {
+  t.add("NGramHashMapping", ngram_hash_mapping, kMicrosoft)
+      .ports(7, 2)
+      .reads("max_ngram_size n_head_per_ngram pad_id reset_on_eos");
   t.add_value("TfIdfVectorizer", tf_idf)
       .opsets(1, 9)
       .reads(

@@ -59,15 +59,11 @@ void set_statistics(Lowering& c, Value x, int axis, float epsilon) {
                        [&](const auto& v) { return rsqrt(v[0] + epsilon); }));
 }
 
-Value optional_input(const Lowering& c, size_t index) {
-  return c.has_input(index) ? c.input(index) : Value();
-}
-
 void layer_normalization(Lowering& c) {
   const Value x = c.input(0);
   const int axis = normalize_axis(c.node.integer("axis", -1), x.rank());
   const float epsilon = c.node.real("epsilon", 1e-5F);
-  set_layer_norm(c, x, axis, epsilon, c.input(1), optional_input(c, 2));
+  set_layer_norm(c, x, axis, epsilon, c.input(1), c.optional_input(2));
   set_statistics(c, x, axis, epsilon);
 }
 
@@ -81,7 +77,7 @@ void skip_layer_normalization(Lowering& c) {
     return c.has_input(4) ? skipped + c.input(4).broadcast_at(i) : skipped;
   });
   const float epsilon = c.node.real("epsilon", 1e-12F);
-  set_layer_norm(c, sum, axis, epsilon, c.input(2), optional_input(c, 3));
+  set_layer_norm(c, sum, axis, epsilon, c.input(2), c.optional_input(3));
   set_statistics(c, sum, axis, epsilon);
   c.set(3, sum);
 }

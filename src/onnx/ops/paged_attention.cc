@@ -120,11 +120,6 @@ void paged_attention(Lowering& c) {
 }
 
 Reason decline_paged(const Node& node) {
-  if (node.text("k_quant_type", "NONE") != "NONE" || node.text("v_quant_type", "NONE") != "NONE")
-    return "a quantised cache is not implemented";
-  if (node.text("kv_cache_layout", "SEPARATE") != "SEPARATE" ||
-      node.integer("rotary_offset", 0) != 0)
-    return "latent attention is not implemented";
   if (!node.has_output(1) || !node.has_output(2))
     return "it updates its caches without naming them as outputs";
   return {};
@@ -136,10 +131,13 @@ void add_paged_attention(OperatorTable& t) {
   t.add("PagedAttention", paged_attention, kMicrosoft)
       .ports(17, 3)
       .reads(
-          "do_rotary? is_causal? k_quant_type=* kv_cache_layout=* kv_num_heads local_window_size "
-          "num_heads qk_norm_epsilon rotary_interleaved? rotary_offset scale softcap "
-          "v_quant_type=*")
-      .ignores("k_cache_dtype= v_cache_dtype= v_head_size=0")
+          "do_rotary? is_causal? kv_num_heads local_window_size num_heads rotary_interleaved? "
+          "scale softcap")
+      .reads(kHeadNormAttributes)
+      .ignores(
+          "k_cache_dtype=|float16|bfloat16 k_quant_type=NONE kv_cache_layout=SEPARATE "
+          "rotary_offset=0 "
+          "v_cache_dtype=|float16|bfloat16 v_head_size v_quant_type=NONE")
       .decline = decline_paged;
 }
 

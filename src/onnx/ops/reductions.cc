@@ -142,8 +142,8 @@ void add_reductions(OperatorTable& t) {
   t.add_value("Hardmax", hardmax).opsets(1, 13).reads("axis");
   add(t, "ReduceL1", plain(Reducer::Sum, abs)).opsets(1, 18);
   add(t, "ReduceL2", of_sum(sqrt, square)).opsets(1, 18);
-  add(t, "ReduceLogSum", of_sum(log, [](const Expr& x) { return x; })).opsets(1, 18);
-  add(t, "ReduceLogSumExp", log_sum_exp).opsets(1, 18);
+  add(t, "ReduceLogSum", of_sum(log, [](const Expr& x) { return x; })).opsets(1, 28);
+  add(t, "ReduceLogSumExp", log_sum_exp).opsets(1, 28);
   add(t, "ReduceMax", plain(Reducer::Max)).opsets(1, 20);
   add(t, "ReduceMean", mean).opsets(1, 18);
   add(t, "ReduceMin", plain(Reducer::Min)).opsets(1, 20);

@@ -1,16 +1,9 @@
 // Normalisation by the root mean square.
 #include "kernels/rows/rows.h"
-#include "onnx/lowering.h"
+#include "onnx/ops/normalization.h"
 
 namespace fuselage::onnx {
 namespace {
-
-Value scaled_norm(Value x, int axis, float epsilon, Value gain, DType dtype) {
-  require_broadcast(gain, x.shape(), "the scale");
-  const Value normal = rms_norm(x, axis, epsilon);
-  return x.graph().map(dtype, x.shape(),
-                       [&](const Index& i) { return normal.at(i) * gain.broadcast_at(i); });
-}
 
 Value inverse_rms(Value x, int axis, float epsilon) {
   std::vector<int> axes;
@@ -25,7 +18,7 @@ void rms_normalization(Lowering& c) {
   const Value x = c.input(0);
   const int axis = normalize_axis(c.node.integer("axis", -1), x.rank());
   const float epsilon = c.node.real("epsilon", 1e-5F);
-  c.set(0, scaled_norm(x, axis, epsilon, c.input(1), c.output_type()));
+  c.set(0, scaled_rms_norm(x, axis, epsilon, c.input(1), c.output_type()));
   if (c.node.has_output(1)) c.set(1, inverse_rms(x, axis, epsilon));
 }
 
@@ -38,7 +31,7 @@ void skip_rms_normalization(Lowering& c) {
     return c.has_input(3) ? both + c.input(3).broadcast_at(i) : both;
   });
   const float epsilon = c.node.real("epsilon", 1e-12F);
-  c.set(0, scaled_norm(sum, -1, epsilon, c.input(2), x.dtype()));
+  c.set(0, scaled_rms_norm(sum, -1, epsilon, c.input(2), x.dtype()));
   if (c.node.has_output(1))
     c.set(1, fill(c.graph, DType::F32, join(part(x.shape(), 0, -1), {1}), 0));
   if (c.node.has_output(2)) c.set(2, inverse_rms(sum, x.rank() - 1, epsilon));
@@ -46,6 +39,13 @@ void skip_rms_normalization(Lowering& c) {
 }
 
 }  // namespace
+
+Value scaled_rms_norm(Value x, int axis, float epsilon, Value gain, DType dtype) {
+  require_broadcast(gain, x.shape(), "the scale");
+  const Value normal = rms_norm(x, axis, epsilon);
+  return x.graph().map(dtype, x.shape(),
+                       [&](const Index& i) { return normal.at(i) * gain.broadcast_at(i); });
+}
 
 void add_rms_norms(OperatorTable& t) {
   t.add("RMSNormalization", rms_normalization)

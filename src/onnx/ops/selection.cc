@@ -215,7 +215,7 @@ void measure_with(Operator& entry, void (*measure)(Lowering&), Measured last) {
 }  // namespace
 
 void add_selection(OperatorTable& t) {
-  measure_with(t.add_value("Compress", compress).opsets(1, 11).ports(2).reads("axis"),
+  measure_with(t.add_value("Compress", compress).opsets(1, 28).ports(2).reads("axis"),
                measure_compress, kTotal);
   measure_with(t.add_value("NonMaxSuppression", non_max_suppression)
                    .opsets(1, 11)
@@ -226,7 +226,7 @@ void add_selection(OperatorTable& t) {
       t.add_value("NonZero", non_zero).opsets(1, 13),
       [](Lowering& c) { count_flags(c, c.input(0)); }, kTotal);
   t.add("TopK", top_k).opsets(1, 24).ports(2, 2).reads("axis k largest?").ignores("sorted");
-  measure_with(t.add("Unique", unique).opsets(1, 11).ports(1, 4).reads("axis sorted?"),
+  measure_with(t.add("Unique", unique).opsets(1, 28).ports(1, 4).reads("axis sorted?"),
                measure_unique, kOrder);
 }
 

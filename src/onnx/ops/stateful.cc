@@ -2,13 +2,14 @@
 #include <cmath>
 
 #include "kernels/linear_attention/linear_attention.h"
+#include "kernels/reduce/reduce.h"
 #include "onnx/ops/heads.h"
 
 namespace fuselage::onnx {
 namespace {
 
 constexpr int64_t kMaxStateDepth = 512;
-constexpr int64_t kMaxTaps = 64;
+constexpr int64_t kMaxUnrolledTaps = 64;
 
 void linear_attention(Lowering& c) {
   const int64_t query_heads = c.node.integer("q_num_heads");
@@ -81,8 +82,7 @@ void causal_conv_with_state(Lowering& c) {
   const Value x = channels_first(input);
   const int64_t taps = weights.dim(-1).pin();
   const int64_t dilation = c.node.integer("dilation", 1);
-  require(taps > 0 && taps <= kMaxTaps && dilation > 0,
-          "the kernel must have from 1 to {} taps, and a positive dilation", kMaxTaps);
+  require(taps > 0 && dilation > 0, "the kernel must have a tap, and a positive dilation");
   require_shape(weights, {x.dim(1), 1, taps}, "the weight");
   if (c.has_input(2)) require_shape(c.input(2), {x.dim(1)}, "the bias");
   const Shape state = {x.dim(0), x.dim(1), Dim(taps - 1) * dilation};
@@ -92,59 +92,39 @@ void causal_conv_with_state(Lowering& c) {
   const std::string activation = c.node.text("activation", "none");
 
   const Value all = concat({past, x}, 2);
+  const auto term = [&](const Index& i, const Index& tap) {
+    return all.at({i[0], i[1], i[2] + tap[0] * dilation}) * weights.at({i[1], 0, tap[0]});
+  };
+  const Value sums = taps > kMaxUnrolledTaps
+                         ? reduce(c.graph, Reducer::Sum, DType::F32, x.shape(), {taps}, term)
+                         : Value();
   c.set(0, as_given(c.graph.map(x.dtype(), x.shape(), [&](const Index& i) {
           Expr sum = c.has_input(2) ? c.input(2).at({i[1]}) : Expr(0.0F);
-          for (int64_t tap = 0; tap < taps; ++tap)
-            sum = sum + all.at({i[0], i[1], i[2] + tap * dilation}) * weights.at({i[1], 0, tap});
+          if (sums) sum = sum + sums.at(i);
+          for (int64_t tap = 0; tap < taps && !sums; ++tap) sum = sum + term(i, {tap});
           return activation == "none" ? sum : sum * sigmoid(sum);
         })));
   c.set(1, as_given(slice(all, 2, x.dim(2), state[2])));
 }
 
-void ngram_hash_mapping(Lowering& c) {
-  const Value ids = c.input(0);
-  const int64_t longest = c.node.integer("max_ngram_size");
-  const int64_t heads = c.node.integer("n_head_per_ngram");
-  require(ids.rank() == 2 && longest >= 2 && longest <= kMaxTaps && heads > 0,
-          "it needs ids of rank 2, n-grams of 2 to {} ids, and at least one head", kMaxTaps);
-  const Dim hashes = Dim(longest - 1) * heads;
-  require_shape(c.input(1), {longest}, "multipliers");
-  require_shape(c.input(2), {hashes}, "vocab_sizes");
-  const Shape state = {ids.dim(0), longest - 1};
-  const Expr padding = Expr::literal(compute_type(ids.dtype()), c.node.integer("pad_id"));
-  const Value past = c.has_input(3) ? c.input(3) : fill(c.graph, ids.dtype(), state, padding);
-  require_shape(past, state, "past_ids");
-  const Value all = concat({past, ids}, 1);
-  c.set(0, c.graph.map(ids.dtype(), join(ids.shape(), {hashes}), [&](const Index& i) {
-    Expr mix = zero(padding.type());
-    for (int64_t back = 0; back < longest; ++back) {
-      const Expr term = all.at({i[0], i[1] + longest - 1 - back}) * c.input(1).at({back});
-      mix = select(i[2] / heads + 2 > back, mix ^ term, mix);
-    }
-    const Expr size = c.input(2).at({i[2]});
-    const Expr rest = mix % check(size, size > 0, c.graph.origin());
-    return select(rest < 0, rest + size, rest);
-  }));
-  c.set(1, slice(all, 1, ids.dim(1), longest - 1));
-}
-
 }  // namespace
 
 void add_stateful(OperatorTable& t) {
-  t.add("CausalConvWithState", causal_conv_with_state, kMicrosoft)
-      .ports(4, 2)
-      .reads("activation=none|silu|swish channels_last? dilation")
-      .ignores(
-          "input_channel_offset=0 input_channels=0 ndim=1 state_channels_last=-1 state_length=0 "
-          "state_update_capacity=0 state_window=0");
-  t.add("LinearAttention", linear_attention, kMicrosoft)
-      .ports(6, 2)
-      .reads("kv_num_heads q_num_heads scale update_rule=linear|gated|delta|gated_delta")
-      .ignores("chunk_size state_window=0");
-  t.add("NGramHashMapping", ngram_hash_mapping, kMicrosoft)
-      .ports(4, 2)
-      .reads("max_ngram_size n_head_per_ngram pad_id")
-      .ignores("reset_on_eos");
+  for (const std::string_view domain : {std::string_view(), kMicrosoft}) {
+    const int version = domain.empty() ? 27 : 1;
+    t.add("CausalConvWithState", causal_conv_with_state, domain)
+        .opsets(version, version)
+        .ports(4, 2)
+        .reads("activation=none|silu|swish channels_last? dilation")
+        .ignores(
+            "input_channel_offset=0 input_channels=0 ndim=1 state_channels_last=-1 "
+            "state_length=0 state_update_capacity=0 state_window=0");
+    t.add("LinearAttention", linear_attention, domain)
+        .opsets(version, version)
+        .ports(6, 2)
+        .reads("kv_num_heads q_num_heads scale update_rule=linear|gated|delta|gated_delta")
+        .ignores("chunk_size state_window=0");
+  }
 }
 
 }  // namespace fuselage::onnx
