@@ -6,11 +6,9 @@
 #include <optional>
 
 #include "graph/graph.h"
+#include "graph/size_arithmetic.h"
 
 namespace fuselage {
-
-// Thrown when a value is known only once earlier nodes have run on the GPU.
-struct NeedsGpuResult : std::exception {};
 
 class HostEvaluator {
  public:
@@ -27,11 +25,13 @@ class HostEvaluator {
   std::vector<Expr> elements(Value x);
   Expr element(const Node& node, int64_t position);
   Expr close(const Expr& expr);
+  Dim to_dim(const Expr& expr) const;
 
   InputReader read_input_;
   std::map<std::pair<int, int64_t>, Expr> known_;
   int depth_ = 0;
-  bool may_read_inputs_ = true;
+  // Whether a lowering needs the result. If not, it is data, which the GPU could also compute.
+  bool for_sizes_ = true;
 };
 
 }  // namespace fuselage

@@ -1,0 +1,139 @@
+#include "graph/size_arithmetic.h"
+
+#include "base/error.h"
+#include "graph/fold.h"
+
+namespace fuselage {
+namespace {
+
+// Below the limits such as INT64_MAX that a Dim compares with unguarded.
+constexpr int64_t kLargestVarying = int64_t{1} << 61;
+
+Dim truncating_divide(const Dim& a, const Dim& b) {
+  return (a >= 0) == (b > 0) ? a / b : -(-a / b);
+}
+
+// Guarded, so that a plan is not reused for sizes at which `value` would wrap.
+bool fits_type(Type type, const Dim& value) {
+  if (!is_wide(type)) return value >= INT32_MIN && value <= INT32_MAX;
+  return value.is_constant() || (value >= -kLargestVarying && value <= kLargestVarying);
+}
+
+std::optional<Dim> exact_result(Op op, Type type, const Dim& a, const Dim& b) {
+  const auto fitting = [&](const Dim& value) {
+    return fits_type(type, value) ? std::optional(value) : std::nullopt;
+  };
+  const auto divide = [&] { return type == Type::Index ? a / b : truncating_divide(a, b); };
+  switch (op) {
+    case Op::Add:
+      return fitting(a + b);
+    case Op::Sub:
+      return fitting(a - b);
+    case Op::Mul:
+      return fitting(a * b);
+    case Op::Div:
+      return fitting(divide());
+    case Op::Mod:
+      return a - divide() * b;
+    case Op::Min:
+      return min(a, b);
+    case Op::Max:
+      return max(a, b);
+    case Op::Less:
+      return a < b;
+    case Op::LessEqual:
+      return a <= b;
+    case Op::Equal:
+      return a == b;
+    case Op::And:
+      return a != 0 && b != 0;
+    case Op::Or:
+      return a != 0 || b != 0;
+    case Op::Xor:
+      return a != b;
+    default:
+      fail(ErrorKind::Internal, "not an operation on sizes");
+  }
+}
+
+bool is_polynomial(const Expr& expr) {
+  if (expr->args.size() != 2 || expr->op < Op::Add || expr->op > Op::Xor) return false;
+  const Type type = expr->args[0].type();
+  return !is_real(type) && !is_unsigned(type) && (expr->op < Op::And || type == Type::Bool);
+}
+
+class SizeEvaluator {
+ public:
+  explicit SizeEvaluator(Wrapping wrapping) : wrapping_(wrapping) {}
+
+  Dim value(const Expr& expr) {
+    if (const auto known = expr.as_integer()) return *known;
+    if (const auto found = values_.find(expr->hash); found != values_.end()) return found->second;
+    const Dim result = evaluate(expr);
+    return values_[expr->hash] = result;
+  }
+
+ private:
+  Dim evaluate(const Expr& expr) {
+    const std::vector<Expr>& args = expr->args;
+    if (expr->op == Op::Affine) {
+      Dim sum = expr->dims.back();
+      for (size_t i = 0; i < args.size(); ++i) sum = sum + value(args[i]) * expr->dims[i];
+      return sum;
+    }
+    if (expr->op == Op::Select) return value(args[value(args[0]) != 0 ? 1 : 2]);
+    if (expr->op == Op::NonNegative) return value(args[0]) >= 0;
+    if (expr->op == Op::Not) return value(args[0]) == 0;
+    if (expr->op == Op::Check) {
+      require(value(args[1]) != 0, "an index in its shape arithmetic is out of range");
+      return value(args[0]);
+    }
+    if (expr->op == Op::Cast && !is_real(args[0].type()) && !is_unsigned(expr.type())) {
+      const Dim operand = value(args[0]);
+      if (is_wide(expr.type()) || fits_type(expr.type(), operand)) return operand;
+      return *wrapping_operand(expr.type(), operand).as_integer();
+    }
+    if (is_polynomial(expr))
+      return binary(expr->op, args[0].type(), value(args[0]), value(args[1]));
+    return *cast(Type::I64, to_literal(expr)).as_integer();
+  }
+
+  Dim binary(Op op, Type type, const Dim& a, const Dim& b) const {
+    if (op == Op::Div || op == Op::Mod) require(b != 0, "a size is divided by zero");
+    std::optional<Dim> exact;
+    try {
+      exact = exact_result(op, type, a, b);
+    } catch (const Error& error) {
+      if (error.kind() == ErrorKind::Internal) throw;  // Anything else is an overflow of 64 bits.
+    }
+    if (exact) return *exact;
+    const Type wrapped = type == Type::Index ? Type::I32 : type;
+    return *fold_binary(op, wrapping_operand(wrapped, a), wrapping_operand(wrapped, b))
+                .as_integer();
+  }
+
+  Expr wrapping_operand(Type type, const Dim& operand) const {
+    if (wrapping_ == Wrapping::LeaveToGpu && !operand.is_constant()) throw NeedsGpuResult();
+    return Expr::literal(type, operand.pin());
+  }
+
+  Wrapping wrapping_;
+  HashMap<Dim> values_;
+};
+
+}  // namespace
+
+Expr to_literal(const Expr& expr) {
+  Expr result = rewrite(expr, [](const Expr& part) {
+    if (part->op != Op::Affine || !part->symbolic) return part;
+    Expr sum = part->dims.back().pin();
+    for (size_t i = 0; i < part->args.size(); ++i) sum = sum + part->args[i] * part->dims[i].pin();
+    return sum;
+  });
+  if (result->op != Op::Literal && !result.as_integer()) throw NeedsGpuResult();
+  return result;
+}
+
+Dim to_size(const Expr& expr, Wrapping wrapping) { return SizeEvaluator(wrapping).value(expr); }
+
+}  // namespace fuselage
