@@ -6,7 +6,7 @@
 namespace fuselage {
 namespace {
 
-enum class Family { Other, Float, Signed, Unsigned };
+enum class Family { Other, Float, Minifloat, Signed, Unsigned };
 
 struct Traits {
   std::string_view name;
@@ -23,9 +23,23 @@ Traits traits_of(DType type) {
     case DType::BF16:
       return {"bf16", 16, Family::Float};
     case DType::F64:
-      return {"f64", 64, Family::Float};
+      return {"f64", 64, Family::Other};
+    case DType::F8E4M3FN:
+      return {"f8e4m3fn", 8, Family::Minifloat};
+    case DType::F8E4M3FNUZ:
+      return {"f8e4m3fnuz", 8, Family::Minifloat};
+    case DType::F8E5M2:
+      return {"f8e5m2", 8, Family::Minifloat};
+    case DType::F8E5M2FNUZ:
+      return {"f8e5m2fnuz", 8, Family::Minifloat};
+    case DType::F8E8M0:
+      return {"f8e8m0", 8, Family::Minifloat};
+    case DType::F4E2M1:
+      return {"f4e2m1", 4, Family::Minifloat};
     case DType::Bool:
       return {"bool", 8, Family::Other};
+    case DType::I2:
+      return {"i2", 2, Family::Signed};
     case DType::I4:
       return {"i4", 4, Family::Signed};
     case DType::I8:
@@ -36,6 +50,8 @@ Traits traits_of(DType type) {
       return {"i32", 32, Family::Signed};
     case DType::I64:
       return {"i64", 64, Family::Signed};
+    case DType::U2:
+      return {"u2", 2, Family::Unsigned};
     case DType::U4:
       return {"u4", 4, Family::Unsigned};
     case DType::U8:
@@ -59,6 +75,7 @@ Traits traits_of(DType type) {
 int bit_width(DType type) { return traits_of(type).bits; }
 int64_t byte_size(DType type, int64_t elements) { return (elements * bit_width(type) + 7) / 8; }
 bool is_float(DType type) { return traits_of(type).family == Family::Float; }
+bool is_minifloat(DType type) { return traits_of(type).family == Family::Minifloat; }
 bool is_signed_integer(DType type) { return traits_of(type).family == Family::Signed; }
 bool is_unsigned_integer(DType type) { return traits_of(type).family == Family::Unsigned; }
 std::string_view name_of(DType type) { return traits_of(type).name; }

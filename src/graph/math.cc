@@ -26,6 +26,11 @@ constexpr Function kErf{"erf_of", Type::F32, 20, nullptr};
 constexpr Function kPow{"pow_of", Type::F32, 20, [](double x, double y) { return std::pow(x, y); }};
 constexpr Function kQuotient{"rounded_quotient", Type::F32, 14,
                              [](double a, double b) { return a / b; }};
+constexpr Function kRoundedSqrt{"rounded_sqrt", Type::F32, 14, kSqrt.fold};
+constexpr Function kRoundedPow{"rounded_pow", Type::F32, 100, kPow.fold};
+constexpr Function kRoundedLog{"rounded_log", Type::F32, 80, kLog.fold};
+constexpr Function kRoundedExp{"rounded_exp", Type::F32, 60, nullptr};
+constexpr Function kOpaque{"opaque", Type::F32, 1, [](double x, double) { return x; }};
 constexpr Function kAbs{"abs", Type::F32, 0, [](double x, double) { return std::abs(x); }};
 constexpr Function kFloor{"floor", Type::F32, 1, [](double x, double) { return std::floor(x); }};
 constexpr Function kCeil{"ceil", Type::F32, 1, [](double x, double) { return std::ceil(x); }};
@@ -61,6 +66,39 @@ Expr pow(const Expr& x, const Expr& y) {
   return call(kPow, {x, y});
 }
 
+Expr rounded_sqrt(const Expr& x) { return call(kRoundedSqrt, {x}); }
+
+Expr rounded_pow(const Expr& x, const Expr& y) {
+  const std::optional<double> exponent = y.as_real();
+  if (exponent && std::abs(*exponent) == 0.5) {
+    // Unlike a root, a power of -0 or of -inf is positive.
+    const Expr root = rounded_sqrt(select((x < 0) & (x > -kInfinity), x, abs(x)));
+    return *exponent > 0 ? root : rounded_quotient(1.0F, root);
+  }
+  // Small whole powers are products, which are exact where they can be.
+  const bool multiplies =
+      exponent && *exponent == std::floor(*exponent) && std::abs(*exponent) <= 64;
+  return multiplies ? pow(x, y) : call(kRoundedPow, {x, y});
+}
+
+Expr rounded_form(const Expr& x) {
+  const std::vector<Expr>& args = x->args;
+  if (x->op == Op::Div && x.type() == Type::F32) {
+    int exponent = 0;
+    const double digits = std::abs(std::frexp(args[1].as_real().value_or(3), &exponent));
+    return digits == 0.5 || digits == 0 ? x : rounded_quotient(args[0], args[1]);
+  }
+  if (x->function == &kSqrt) return rounded_sqrt(args[0]);
+  if (x->function == &kPow) return rounded_pow(args[0], args[1]);
+  if (x->function == &kLog) return call(kRoundedLog, args);
+  return x->function == &kExp ? call(kRoundedExp, args) : x;
+}
+
+bool is_quotient(const Expr& x) { return x->op == Op::Div || x->function == &kQuotient; }
+
+Expr opaque(const Expr& x) { return call(kOpaque, {x}); }
+bool is_opaque(const Expr& x) { return x->function == &kOpaque; }
+
 Expr gelu(const Expr& x) { return x * 0.5F * (1.0F + erf(x * (1 / std::numbers::sqrt2))); }
 
 Expr gelu_tanh(const Expr& x) {
@@ -92,7 +130,7 @@ Expr highest_of(DType dtype) {
 Expr narrow(DType dtype, const Expr& x) {
   const Type type = compute_type(dtype);
   const int spare = 32 - bit_width(dtype);
-  if (!is_integer(dtype) || spare <= 0) return cast(type, x);
+  if (!(is_integer(dtype) || is_minifloat(dtype)) || spare <= 0) return cast(type, x);
   // Through I32, so that negative floats wrap as they do on the CPU.
   const Expr wide = cast(type, x.type() == Type::F32 ? cast(Type::I32, x) : x);
   return is_signed_integer(dtype) ? (wide << spare) >> spare : wide & highest_of(dtype);

@@ -19,14 +19,25 @@ Expr tanh(const Expr& x);
 Expr erf(const Expr& x);
 Expr sigmoid(const Expr& x);
 Expr pow(const Expr& x, const Expr& y);
-// Correctly rounded. With the GPU's own division 21 / 7 may be under 3, and so round down to 2.
-Expr rounded_quotient(const Expr& a, const Expr& b);
 Expr floor(const Expr& x);
 Expr ceil(const Expr& x);
 Expr round(const Expr& x);  // ties to even
 Expr gelu(const Expr& x);
 Expr gelu_tanh(const Expr& x);
 Expr is_nan(const Expr& x);  // gives Bool, and takes any type
+
+// With the GPU's own division 21 / 7 may be under 3, and so round down to 2. These are exact where
+// f32 can hold the result; the first two are always correctly rounded, and the last nearly always.
+Expr rounded_quotient(const Expr& a, const Expr& b);
+Expr rounded_sqrt(const Expr& x);
+Expr rounded_pow(const Expr& x, const Expr& y);
+// Such a form of a division, root, power, exponential or logarithm; any other `x` as it is.
+Expr rounded_form(const Expr& x);
+bool is_quotient(const Expr& x);  // rounded or not
+
+// `x`, in a form that the driver cannot tell from any other number, and so cannot cancel.
+Expr opaque(const Expr& x);
+bool is_opaque(const Expr& x);
 
 // These take any numeric type; a NaN operand gives NaN.
 Expr abs(const Expr& x);

@@ -90,21 +90,7 @@ fn rem_f32(a: f32, b: f32) -> f32 {
   return bitcast<f32>(bitcast<u32>(magnitude) | (bitcast<u32>(a) & 0x80000000));
 }
 
-// Division is only specified to 2.5 ulp. This corrects it by the remainder of the significands, in
-// integers, because drivers rearrange floating-point arithmetic.
-fn rounded_quotient(a: f32, b: f32) -> f32 {
-  let bits = bitcast<vec3<u32>>(vec3(a, b, a / b));
-  let exponents = (bits >> vec3(23u)) & vec3(0xffu);
-  let digits = (bits & vec3(0x7fffffu)) | vec3(0x800000u);
-  let shift = (exponents.x + 150 - exponents.y - exponents.z) & 31;
-  let divisor = i32(digits.y);
-  var rest = bitcast<i32>((digits.x << shift) - digits.z * digits.y);
-  var steps = i32(f32(rest) / f32(divisor));
-  rest -= steps * divisor;
-  steps += i32(2 * rest > divisor) - i32(2 * rest < -divisor);
-  let normal = all(exponents - vec3(1u) < vec3(254u));
-  return bitcast<f32>(bits.z + select(0u, bitcast<u32>(steps), normal));
-}
+#include rounded.wgsl
 
 fn low_half(word: u32) -> f16 {
   return bitcast<vec2<f16>>(word).x;
@@ -203,27 +189,6 @@ fn erf_of(x: f32) -> f32 {
   let tail = t * (0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429))));
   let far = 1 - tail * exp(-s);
   return select(select(far, -far, x < 0), near_zero, s < 0.01);
-}
-
-// The built-in one is undefined for a base that is not positive.
-fn pow_of(x: f32, y: f32) -> f32 {
-  let whole = y == trunc(y);
-  var result = exp2(y * log2(abs(x)));
-  if (whole && abs(y) <= 64) {
-    result = 1;
-    var square = abs(x);
-    for (var n = u32(abs(y)); n > 0; n >>= 1) {
-      result *= select(1, square, (n & 1) != 0);
-      square *= square;
-    }
-    result = select(result, 1 / result, y < 0);
-  }
-  if (x == 0) { result = select(0, from_bits(0x7f800000), y < 0); }
-  if (x < 0 && !whole && abs(x) < from_bits(0x7f800000)) { result = from_bits(0x7fc00000); }
-  if (is_nan(x) || is_nan(y)) { result = from_bits(0x7fc00000); }
-  if (y == 0 || x == 1) { result = 1; }
-  let odd = whole && trunc(y / 2) * 2 != y;
-  return select(result, -result, odd && bitcast<i32>(x) < 0);
 }
 
 // Threefry-2x32 with 20 rounds (Salmon et al., 2011): random bits from a counter and a key.

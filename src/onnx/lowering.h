@@ -65,6 +65,10 @@ struct Operator {
   Operator& reads(std::string_view attributes);
   // Likewise, those that change nothing that the ports' types do not tell, at the values listed.
   Operator& ignores(std::string_view attributes);
+  // It takes minifloats, which it sees as codes (graph/minifloat.h), and 2-bit integers.
+  Operator& low_bits();
+  // It takes float64, which it sees as bits (graph/float64.h).
+  Operator& float64();
   // What the node has beyond all that.
   Reason not_understood(const Node& node) const;
 
@@ -79,6 +83,8 @@ struct Operator {
   int measured_count = 0;
   bool shapes_only = false;  // it never reads elements, so any input type will do
 
+  bool takes_low_bits = false;
+  bool takes_float64 = false;
   int oldest_version = 1;
   int newest_version = 1;
   size_t input_count = 1;

@@ -56,6 +56,16 @@ Operator& Operator::opsets(int oldest, int newest) {
   return *this;
 }
 
+Operator& Operator::low_bits() {
+  takes_low_bits = true;
+  return *this;
+}
+
+Operator& Operator::float64() {
+  takes_float64 = true;
+  return *this;
+}
+
 Operator& Operator::ports(size_t inputs, size_t outputs) {
   input_count = inputs;
   output_count = outputs;

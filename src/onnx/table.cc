@@ -8,6 +8,7 @@ void add_arithmetic(OperatorTable& table);
 void add_channel_norms(OperatorTable& table);
 void add_attention(OperatorTable& table);
 void add_block_quantized(OperatorTable& table);
+void add_casts(OperatorTable& table);
 void add_convolution(OperatorTable& table);
 void add_einsum(OperatorTable& table);
 void add_experts(OperatorTable& table);
@@ -46,6 +47,7 @@ OperatorTable build_table() {
   add_channel_norms(table);
   add_attention(table);
   add_block_quantized(table);
+  add_casts(table);
   add_convolution(table);
   add_einsum(table);
   add_experts(table);
@@ -78,11 +80,15 @@ OperatorTable build_table() {
   return table;
 }
 
-Reason check_port(const Port& port, bool shapes_only) {
+Reason check_port(const Port& port, const Operator& entry, bool shapes_only) {
   if (port.value < 0) return {};
-  if (bit_width(port.dtype) == 0 || (port.dtype == DType::F64 && !shapes_only)) {
+  if (bit_width(port.dtype) == 0 ||
+      (port.dtype == DType::F64 && !entry.takes_float64 && !shapes_only)) {
     return fmt::format("it uses {}, which the GPU cannot compute with", name_of(port.dtype));
   }
+  const bool low_bits = is_minifloat(port.dtype) || bit_width(port.dtype) == 2;
+  if (low_bits && !entry.takes_low_bits && !shapes_only)
+    return fmt::format("it is not implemented for {}", name_of(port.dtype));
   if (port.rank > kMaxRank)
     return fmt::format("rank {} is above the limit of {}", port.rank, kMaxRank);
   return {};
@@ -118,10 +124,10 @@ Reason reason_to_decline(const Node& node) {
   if (entry == nullptr) return "the operator is not implemented";
   if (Reason reason = entry->not_understood(node)) return reason;
   for (const Port& port : node.inputs) {
-    if (Reason reason = check_port(port, entry->shapes_only)) return reason;
+    if (Reason reason = check_port(port, *entry, entry->shapes_only)) return reason;
   }
   for (const Port& port : node.outputs) {
-    if (Reason reason = check_port(port, false)) return reason;
+    if (Reason reason = check_port(port, *entry, false)) return reason;
   }
   if (!entry->decline) return {};
   try {

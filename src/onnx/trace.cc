@@ -1,5 +1,6 @@
 #include "onnx/trace.h"
 
+#include <algorithm>
 #include <bit>
 #include <unordered_map>
 
@@ -51,10 +52,19 @@ class Stretch {
     }
   }
 
+  // A tensor that is never stored may have any number of elements, but a coordinate has 32 bits.
+  static void require_short_axes(Value x) {
+    if (!x || x.empty() || x->kind != fuselage::Node::Kind::Map) return;
+    for (const Dim& dim : x.shape())
+      require(dim <= kMaxElements, "an axis has {} elements; the limit is {}", dim.hint(),
+              kMaxElements);
+  }
+
   void lower_step(const Tracer::Step& step) {
     Lowering context{*step.node, trace_.graph, host_, tracer_.options_};
     context.run_identity = [this] { return run_identity(); };
     for (const Port& port : step.node->inputs) context.inputs.push_back(value_of(port.value));
+    if (!step.entry->shapes_only) std::ranges::for_each(context.inputs, require_short_axes);
     for (const int value : step.measured) context.measured.push_back(value_of(value));
     (step.measures ? step.entry->measure : step.entry->lower)(context);
     for (size_t i = 0; i < step.outputs.size(); ++i) {

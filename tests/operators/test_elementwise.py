@@ -111,6 +111,31 @@ def test_integer_powers_are_exact(dtype, top, device):
     assert y.tolist() == [3**top, -(3**top), 1, 1, -1, -1, 0, 7]
 
 
+def test_constants_keep_every_digit_in_shaders():
+    constants = {"a": np.float32(2**-16), "b": np.float32(1.0000001), "c": np.float32(1024.0002)}
+    inputs = {"x": np.ones(3, np.float32)}
+    model = make_model([node("Mul", f"x,{c}", c * 2) for c in "abc"], inputs, constants, "aa,bb,cc")
+    results = Session(model, **SMALL_DEVICES["minimal"]).run(inputs)
+    assert [y[0] for y in results] == list(constants.values())
+
+
+@WIDE_DEVICES
+@pytest.mark.parametrize("dtype", [np.int8, np.int32, np.int64])
+def test_signed_shifts(dtype, device):
+    inputs = {"x": dtype([[-128], [-3], [0], [77]]), "n": np.arange(-3, 70, dtype=dtype)}
+    nodes = [node("BitShift", "x,n", side, direction=side) for side in ("LEFT", "RIGHT")]
+    check(nodes, inputs, None, "LEFT,RIGHT", 28, **SMALL_DEVICES[device])
+
+
+def test_floored_float_remainders():
+    values = np.float32([0, -0.0, 4, -4, 2, -2, 7.3, -1e-3, 1e20, np.inf, -np.inf, np.nan])
+    with np.errstate(all="ignore"):
+        expected = np.mod(values[:, None], values)
+    (y,) = run(node("Mod", "a,b"), {"a": values[:, None], "b": values}, opset=28)
+    np.testing.assert_array_equal(y, expected)
+    np.testing.assert_array_equal(np.signbit(y[y == 0]), np.signbit(expected[y == 0]))
+
+
 def test_float_remainders_are_exact():
     a, b = SWEEP[:, None], np.array([1e-3, -0.1, 3, 7e5, np.inf, 0], np.float32)
     with np.errstate(all="ignore"):

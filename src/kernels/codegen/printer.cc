@@ -5,10 +5,13 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <sstream>
 
 #include "base/error.h"
 #include "graph/fold.h"
 #include "graph/index_algebra.h"
+#include "graph/math.h"
+#include "kernels/codegen/cancellation.h"
 #include "kernels/codegen/wide.h"
 
 namespace fuselage {
@@ -19,6 +22,16 @@ constexpr size_t kMaxFloatParameters = 16;
 std::string_view type_name(Type type) {
   constexpr std::array kNames = {"bool", "i32", "i32", "u32", "i64", "u64", "f32", "f16"};
   return kNames.at(static_cast<size_t>(type));
+}
+
+// Seven digits where they name the same float, else the nine that always do.
+std::string decimal(float value) {
+  const std::string text = fmt::format("{:e}", value);
+  std::istringstream stream(text);
+  stream.imbue(std::locale::classic());
+  float parsed = 0;
+  stream >> parsed;
+  return parsed == value ? text : fmt::format("{:.8e}", value);
 }
 
 std::string_view infix(Op op, Type operands) {
@@ -102,8 +115,13 @@ std::string Printer::literal(const Expr& expr) {
   }
   // WGSL has no literal for an infinity or a NaN, and rejects constants that overflow.
   if (word == 0 || (std::isnormal(value) && std::abs(value) < 60000))
-    return fmt::format("{}({:e})", type, expr->real);
+    return fmt::format("{}({})", type, decimal(value));
   return fmt::format("{}(from_bits({}u))", type, word);
+}
+
+// The driver cannot know that this parameter is always 0.
+std::string Printer::hidden(const std::string& real) {
+  return fmt::format("bitcast<f32>(bitcast<i32>({}) ^ {})", real, parameters_.name_of(0));
 }
 
 std::string Printer::affine(const Expr& expr, const std::vector<std::string>& args) {
@@ -152,6 +170,7 @@ std::string Printer::operation(const Expr& expr, const std::vector<std::string>&
                             parameters_.name_of(expr->integer)));
       return args[0];
     case Op::Call:
+      if (is_opaque(expr)) return hidden(args[0]);
       return fmt::format("{}({})", expr->function->name, fmt::join(args, ", "));
     case Op::Cast:
       // Widening and changing signedness are two steps: in one, naga extends by the wrong sign.
@@ -187,6 +206,7 @@ std::string Printer::value(const Expr& expr) {
 
   std::vector<std::string> args;
   for (const Expr& arg : expr->args) args.push_back(value(arg));
+  if (const auto index = operand_to_hide(expr)) args[*index] = hidden(args[*index]);
   std::string name = prefix_ + std::to_string(names_.size());
   if (expr->op != Op::Words) {
     statement(fmt::format("let {} = {};", name, operation(expr, args)));

@@ -50,6 +50,7 @@ class Printer {
  private:
   std::string size(const Dim& dim);
   std::string literal(const Expr& expr);
+  std::string hidden(const std::string& real);
   std::string affine(const Expr& expr, const std::vector<std::string>& args);
   std::string division(const Expr& expr, const std::string& a, const std::string& b);
   std::string operation(const Expr& expr, const std::vector<std::string>& args);

@@ -1,6 +1,5 @@
 #include "kernels/codegen/words.h"
 
-#include "base/error.h"
 #include "graph/math.h"
 
 namespace fuselage {
@@ -56,7 +55,6 @@ int widest_vector(DType dtype, const Expr& address) {
 
 Expr unpack_fetch(const Expr& fetch, int binding, int windows, int words, const Target& target) {
   const DType dtype = fetch->node->dtype;
-  if (dtype == DType::F64) fail(ErrorKind::Unsupported, "float64 data cannot be read on the GPU");
   const int bits = bit_width(dtype);
   const int per_vector = words * 32 / bits;
   const Expr vector = fetch->args[0] / per_vector;

@@ -15,7 +15,7 @@ void generate_map(KernelWriter& kernel) {
   const Dim size = product(kernel.node().shape);
   const int bits = bit_width(kernel.stored_dtype());
   const int per_word = std::max(1, 32 / bits);
-  int width = bits <= 16 ? 8 : 4;
+  int width = std::max(per_word, bits <= 16 ? 8 : 4);
   while (width > per_word && !kernel.stored_inner_size().surely_multiple_of(width)) width /= 2;
   const Dim count = ceil_div(size, width);
   // One thread owns each word, so the last may write padding.

@@ -36,10 +36,14 @@ class Rows : public Primitive {
     if (cached > kMaxCachedChunks || chunks > cached * lanes) cached = 0;
 
     Signature bundle{{}, Type::F32, 8};
+    // Where one thread has the whole row, the driver could cancel a statistic against an element.
+    const auto statistic = [&](int stage) {
+      return lanes == 1 ? opaque(bundle.value(4 + stage)) : bundle.value(4 + stage);
+    };
     const auto formula = [&](size_t operand, int lane) {
       return kernel.read(
           static_cast<int>(operand), {}, true,
-          {bundle.value(lane), bundle.value(4), bundle.value(5), bundle.value(6), bundle.value(7)});
+          {bundle.value(lane), statistic(0), statistic(1), statistic(2), statistic(3)});
     };
     kernel.function("load", {{rows, chunks}}, Type::F32, width, [&](const Index& p, int lane) {
       return kernel.read(0, {p[0], p[1] * width + lane});

@@ -43,26 +43,60 @@ Expr integer_power(X base, X exponent) {
   return select((exponent < 0) & (abs(base) > 1), 0, result);
 }
 
+// The f32 estimate, improved by one step of Newton's method, is right or one too high.
+Expr floor_sqrt(X n) {
+  const Expr estimate = floor(rounded_sqrt(cast(Type::F32, n)));
+  const Expr first = cast(n.type(), estimate);
+  const Expr step = cast(Type::F32, n - first * first) / max(estimate * 2.0F, 1.0F);
+  const Expr root = first + cast(n.type(), round(step));
+  return select(n - root * root < 0, root - 1, root);
+}
+
+Expr is_whole(X real) { return equal(floor(real), real); }
+
+// A fractional power of an integer is whole only where the base is a square, so that the exponent
+// can be doubled. Only 0 and 1 are squares more than five times over.
+Expr real_power_of_integer(X base, X exponent) {
+  constexpr int kMaxRoots = 5;
+  Expr root = base;
+  Expr doubled = exponent;
+  const Expr may_be_whole = is_whole(exponent * (1 << kMaxRoots));
+  for (int taken = 0; taken < kMaxRoots; ++taken) {
+    const Expr next = floor_sqrt(root);
+    const Expr takes = may_be_whole & !is_whole(exponent * (1 << taken)) & equal(next * next, root);
+    root = select(takes, next, root);
+    doubled = select(takes, doubled * 2.0F, doubled);
+  }
+  const Expr estimate = cast(base.type(), rounded_pow(cast(Type::F32, base), exponent));
+  return select(equal(exponent, 0.5F), floor_sqrt(base),
+                select(is_whole(doubled), integer_power(root, cast(Type::I32, doubled)), estimate));
+}
+
 Expr power(X base, X exponent) {
-  if (base.type() == Type::F32) return pow(base, cast(Type::F32, exponent));
-  if (exponent.type() != Type::F32) return integer_power(base, exponent);
-  return select(equal(floor(exponent), exponent), integer_power(base, cast(Type::I32, exponent)),
-                cast(base.type(), pow(cast(Type::F32, base), exponent)));
+  if (base.type() == Type::F32) return rounded_pow(base, cast(Type::F32, exponent));
+  return exponent.type() == Type::F32 ? real_power_of_integer(base, exponent)
+                                      : integer_power(base, exponent);
 }
 
 Value modulo(Lowering& c) {
   return fold_inputs(c, [&](X a, X b) {
     Expr rest = a % b;
     if (c.node.flag("fmod")) return rest;
-    return select(cast(Type::Bool, rest) & ((rest < 0) ^ (b < 0)), rest + b, rest);
+    // The result has the sign of `b`, which in a float even a zero shows.
+    const Expr signed_zero =
+        b.type() == Type::F32 ? bitcast(Type::F32, bitcast(Type::I32, b) & INT32_MIN) : rest;
+    return select(equal(rest, 0), signed_zero, select((rest < 0) ^ (b < 0), rest + b, rest));
   });
 }
 
 Value bit_shift(Lowering& c) {
-  const std::string direction = c.node.text("direction");
+  const bool left = c.node.text("direction") == "LEFT";
+  const int bits = bit_width(c.output_type());
+  const bool is_signed = is_signed_integer(c.output_type());
   return fold_inputs(c, [&](X x, X count) {
-    const Expr shifted = direction == "LEFT" ? x << count : x >> count;
-    return select(count < bit_width(c.output_type()), shifted, 0);
+    const Expr inside = is_signed ? in_range(count, bits) : count < bits;
+    if (!left && is_signed) return x >> select(inside, count, bits - 1);
+    return select(inside, left ? x << count : x >> count, 0);
   });
 }
 
@@ -105,10 +139,10 @@ void add_arithmetic(OperatorTable& t) {
   add(t, "Sub", [](X a, X b) { return a - b; }).opsets(6, 14).ports(2).ignores("broadcast");
   add(t, "Sum", [](X a, X b) { return a + b; }).opsets(6, 13).ports(kAnyNumber);
   add(t, "Xor", [](X a, X b) { return a ^ b; }).opsets(6, 7).ports(2);
-  t.add_value("BitShift", bit_shift).opsets(1, 11).ports(2).reads("direction=LEFT|RIGHT");
+  t.add_value("BitShift", bit_shift).opsets(1, 28).ports(2).reads("direction=LEFT|RIGHT");
   t.add_value("Clip", clip).opsets(6, 13).ports(3).reads("max min");
   t.add_value("Mean", mean_of_inputs).opsets(6, 13).ports(kAnyNumber);
-  t.add_value("Mod", modulo).opsets(1, 13).ports(2).reads("fmod?");
+  t.add_value("Mod", modulo).opsets(1, 28).ports(2).reads("fmod?");
   t.add_value("Where",
               [](Lowering& c) {
                 return elementwise(c.output_type(), {c.input(0), c.input(1), c.input(2)},

@@ -1,6 +1,7 @@
 // Linear quantisation, and the products of quantised tensors.
 #include <algorithm>
 
+#include "graph/minifloat.h"
 #include "kernels/matmul/matmul.h"
 #include "kernels/reduce/reduce.h"
 #include "onnx/ops/window.h"
@@ -37,8 +38,12 @@ Parameter axis_parameter(const Lowering& c, size_t index, const Shape& shape, in
 }
 
 Parameter linear_parameter(const Lowering& c, size_t index) {
-  return axis_parameter(c, index, c.input(0).shape(), c.node.integer("axis", 1),
-                        c.node.integer("block_size", 0));
+  Parameter element = axis_parameter(c, index, c.input(0).shape(), c.node.integer("axis", 1),
+                                     c.node.integer("block_size", 0));
+  if (!c.has_input(index)) return element;
+  return [element, dtype = c.input(index).dtype()](const Index& i) {
+    return number_of(dtype, element(i));
+  };
 }
 
 // Input `index` of a matrix product, given per row (`axis` -2) or per column (-1) of `shape`.
@@ -59,11 +64,16 @@ Value quantize_linear(Lowering& c) {
   const Value x = c.input(0);
   const Parameter scale = linear_parameter(c, 1);
   const Parameter zero_point = linear_parameter(c, 2);
-  const auto precision = static_cast<DType>(c.node.integer("precision", 0));
-  return c.graph.map(c.output_type(), x.shape(), [&](const Index& i) {
-    const Expr ratio = rounded_quotient(cast(Type::F32, x.at(i)), cast(Type::F32, scale(i)));
-    return saturate(c.output_type(), is_float(precision) ? convert(precision, ratio) : ratio,
-                    zero_point(i));
+  auto precision = static_cast<DType>(c.node.integer("precision", 0));
+  if (precision == DType::Undefined && c.node.version >= 23) precision = c.input(1).dtype();
+  const DType to = c.output_type();
+  return c.graph.map(to, x.shape(), [&](const Index& i) {
+    Expr ratio = rounded_quotient(cast(Type::F32, x.at(i)), cast(Type::F32, scale(i)));
+    if (is_float(precision)) ratio = convert(precision, ratio);
+    if (!is_minifloat(to)) return saturate(to, ratio, zero_point(i));
+    // As on the CPU provider, the zero point of an 8-bit float gives only the type.
+    if (bit_width(to) < 8 && c.has_input(2)) ratio = ratio + zero_point(i);
+    return minifloat_code(to, ratio, c.node.integer("saturate", 1) != 0);
   });
 }
 
@@ -78,7 +88,11 @@ Value dequantize_linear(Lowering& c) {
   const bool weights = x->constant && bit_width(x.dtype()) < 32;
   return c.graph.map(
       c.output_type(), x.shape(),
-      [&](const Index& i) { return cast(Type::F32, centre(x.at(i), zero_point(i))) * scale(i); },
+      [&](const Index& i) {
+        if (!is_minifloat(x.dtype()))
+          return cast(Type::F32, centre(x.at(i), zero_point(i))) * scale(i);
+        return (number_of(x.dtype(), x.at(i)) - zero_point(i)) * scale(i);
+      },
       weights ? Placement::Inline : Placement::Auto);
 }
 
@@ -212,17 +226,19 @@ Value qlinear_conv(Lowering& c) {
 
 void add_quantization(OperatorTable& t) {
   for (const std::string_view domain : {std::string_view(), kMicrosoft}) {
-    const int newest = domain.empty() ? 25 : 1;
+    const int newest = domain.empty() ? 28 : 1;
     t.add_value("DequantizeLinear", dequantize_linear, domain)
         .opsets(1, newest)
+        .low_bits()
         .ports(3)
         .reads("axis block_size")
         .ignores("output_dtype");
     t.add_value("QuantizeLinear", quantize_linear, domain)
         .opsets(1, newest)
+        .low_bits()
         .ports(3)
-        .reads("axis block_size precision")
-        .ignores("output_dtype saturate");
+        .reads("axis block_size precision saturate")
+        .ignores("output_dtype");
   }
   t.add_value("ConvInteger", [](Lowering& c) { return integer_conv(c, kIntegerPorts); })
       .opsets(1, 10)

@@ -29,7 +29,11 @@ Value pad_axes(Value x, const std::vector<int>& axes, Shape before, const Shape&
   for (size_t k = 0; k < axes.size(); ++k) {
     const Dim size = x.dim(axes[k]);
     shape[axes[k]] = size + before[k] + after[k];
-    if (mode == "constant") continue;
+    if (mode == "constant") {
+      // Larger pads of opposite signs also leave only the filler, but might not fit an Index.
+      before[k] = min(max(before[k], -kMaxElements), kMaxElements);
+      continue;
+    }
     const Dim start = max(-before[k], 0);
     x = slice(x, axes[k], start, max(size - start + min(after[k], 0), 0));
     before[k] = max(before[k], 0);
@@ -161,8 +165,10 @@ Value space_to_depth(Lowering& c) {
   const Dim height = x.dim(2) / block;
   const Dim width = x.dim(3) / block;
   const Value cells = reshape(x, {x.dim(0), x.dim(1), height, block, width, block});
-  return reshape(transpose(cells, {0, 3, 5, 1, 2, 4}),
-                 {x.dim(0), x.dim(1) * block * block, height, width});
+  const bool depth_first = c.node.text("mode", "DCR") == "DCR";
+  return reshape(
+      transpose(cells, depth_first ? std::vector{0, 3, 5, 1, 2, 4} : std::vector{0, 1, 3, 5, 2, 4}),
+      {x.dim(0), x.dim(1) * block * block, height, width});
 }
 
 Value reverse_sequence(Lowering& c) {
@@ -184,18 +190,19 @@ Value reverse_sequence(Lowering& c) {
 
 void add_rearrange(OperatorTable& t) {
   t.add_value("CenterCropPad", center_crop_pad).opsets(1, 18).ports(2).reads("axes");
-  t.add_value("DepthToSpace", depth_to_space).opsets(1, 13).reads("blocksize mode=DCR|CRD");
+  t.add_value("DepthToSpace", depth_to_space).opsets(1, 28).reads("blocksize mode=DCR|CRD");
   t.add_value("EyeLike", eye_like).opsets(1, 22).reads("k").ignores("dtype").shapes_only = true;
-  t.add_value("OneHot", one_hot).opsets(1, 11).ports(3).reads("axis");
+  t.add_value("OneHot", one_hot).opsets(1, 28).ports(3).reads("axis");
   t.add_value("Pad", pad)
       .opsets(2, 25)
+      .low_bits()
       .ports(4)
       .reads("axes mode=constant|reflect|edge|wrap pads value");
   t.add_value("ReverseSequence", reverse_sequence)
-      .opsets(1, 10)
+      .opsets(1, 28)
       .ports(2)
       .reads("batch_axis time_axis");
-  t.add_value("SpaceToDepth", space_to_depth).opsets(1, 13).reads("blocksize");
+  t.add_value("SpaceToDepth", space_to_depth).opsets(1, 28).reads("blocksize mode=DCR|CRD");
   t.add_value("Tile", tile).opsets(6, 13).ports(2);
   t.add_value("Trilu", trilu).opsets(1, 14).ports(2).reads("upper?");
 }

@@ -1,6 +1,7 @@
 // Reductions and running totals along axes.
 #include <algorithm>
 
+#include "graph/float64.h"
 #include "kernels/scan/scan.h"
 #include "onnx/lowering.h"
 
@@ -106,6 +107,20 @@ Value hardmax(Lowering& c) {
   return reshape(hot, c.input(0).shape());
 }
 
+// No kernel combines float64, so each step doubles the stretch that an element has taken in.
+Value scan_float64(Reducer reducer, Value x, int axis) {
+  const auto merge = reducer == Reducer::Sum ? float64_sum : float64_product;
+  for (int64_t reach = 1; reach < x.dim(axis); reach *= 2) {
+    const auto step = [&](Index i) {
+      const Expr own = x.at(i);
+      i[axis] = i[axis] - reach;
+      return select(i[axis] >= 0, merge(x.at(i, i[axis] >= 0), own), own);
+    };
+    x = x.graph().map(DType::F64, x.shape(), step, Placement::Stored);
+  }
+  return x;
+}
+
 Value cumulative(Lowering& c, Reducer reducer) {
   const Value x = c.input(0);
   require(c.input(1).size() == 1, "the axis must have exactly one element");
@@ -113,13 +128,16 @@ Value cumulative(Lowering& c, Reducer reducer) {
   const auto oriented = [&](Value v) {
     return c.node.flag("reverse") ? slice(v, axis, v.dim(axis) - 1, v.dim(axis), -1) : v;
   };
+  const bool wide = x.dtype() == DType::F64;
+  const Expr neutral =
+      wide ? float64_literal(reducer == Reducer::Sum ? 0 : 1) : neutral_element(reducer, x.dtype());
   const Value source = oriented(x);
   const Value terms = c.graph.map(x.dtype(), x.shape(), [&](Index i) {
     if (!c.node.flag("exclusive")) return source.at(i);
     i[axis] = i[axis] - 1;
-    return select(i[axis] >= 0, source.at(i, i[axis] >= 0), neutral_element(reducer, x.dtype()));
+    return select(i[axis] >= 0, source.at(i, i[axis] >= 0), neutral);
   });
-  return oriented(scan(reducer, terms, axis));
+  return oriented(wide ? scan_float64(reducer, terms, axis) : scan(reducer, terms, axis));
 }
 
 }  // namespace
@@ -134,11 +152,13 @@ void add_reductions(OperatorTable& t) {
   t.add_value("CumProd", [](Lowering& c) { return cumulative(c, Reducer::Product); })
       .opsets(1, 26)
       .ports(2)
-      .reads("exclusive? reverse?");
+      .reads("exclusive? reverse?")
+      .float64();
   t.add_value("CumSum", [](Lowering& c) { return cumulative(c, Reducer::Sum); })
       .opsets(1, 14)
       .ports(2)
-      .reads("exclusive? reverse?");
+      .reads("exclusive? reverse?")
+      .float64();
   t.add_value("Hardmax", hardmax).opsets(1, 13).reads("axis");
   add(t, "ReduceL1", plain(Reducer::Sum, abs)).opsets(1, 18);
   add(t, "ReduceL2", of_sum(sqrt, square)).opsets(1, 18);

@@ -111,6 +111,7 @@ void add_scatters(OperatorTable& t) {
       .decline = needs_wide_atomics;
   t.add_value("TensorScatter", tensor_scatter)
       .opsets(1, 24)
+      .low_bits()
       .ports(3)
       .reads("axis mode=linear|circular");
 }

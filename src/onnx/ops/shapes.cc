@@ -6,10 +6,31 @@
 namespace fuselage::onnx {
 namespace {
 
+// A tensor that is never stored can have more elements than an Index counts.
+Expr size_as_data(const Dim& size) {
+  return size <= INT32_MAX ? Expr(size) : Expr::literal(Type::I64, size.pin());
+}
+
+// Such a tensor can change its shape only where no coordinate is cut from a position that large.
+Value checked_reshape(Value x, const Shape& shape) {
+  const Value result = reshape(x, shape);
+  if (result->kind != fuselage::Node::Kind::Map || result.size() <= kMaxElements) return result;
+  visit(result->operands[0].body, [&](const Expr& part) {
+    if (part.type() != Type::Index || (part->op != Op::Div && part->op != Op::Mod)) return;
+    const std::optional<Dim>& highest = part->args[0]->highest;
+    require(highest && *highest <= INT32_MAX,
+            "a tensor of shape {} has more than the limit of {} elements", text_of(shape),
+            kMaxElements);
+  });
+  return result;
+}
+
 Value shape(Lowering& c) {
   const Shape dims =
       part(c.input(0).shape(), c.node.integer("start", 0), c.node.integer("end", PTRDIFF_MAX));
-  return list(c.graph, DType::I64, {dims.begin(), dims.end()});
+  std::vector<Expr> sizes;
+  for (const Dim& dim : dims) sizes.push_back(size_as_data(dim));
+  return list(c.graph, DType::I64, sizes);
 }
 
 Value reshape_to(Lowering& c) {
@@ -27,14 +48,14 @@ Value reshape_to(Lowering& c) {
     inferred = &(target[axis] = 1);
   }
   if (inferred != nullptr) *inferred = x.size() / product(target);
-  return reshape(x, target);
+  return checked_reshape(x, target);
 }
 
 Value flatten_at(Lowering& c) {
   const Value x = c.input(0);
   const int64_t given = c.node.integer("axis", 1);
   const int axis = given == x.rank() ? x.rank() : normalize_axis(given, x.rank());
-  return reshape(x, {product(part(x.shape(), 0, axis)), product(part(x.shape(), axis))});
+  return checked_reshape(x, {product(part(x.shape(), 0, axis)), product(part(x.shape(), axis))});
 }
 
 Value squeeze(Lowering& c) {
@@ -87,7 +108,9 @@ Value slice_by(Lowering& c) {
       return min(given < 0 ? given + size : given, step > 0 ? size : size - 1);
     };
     const Dim start = bound(starts[i], 0);
-    const Dim end = bound(ends[i], step > 0 ? 0 : -1);
+    // To the CPU provider the highest limits mean "to the end", whichever way the step goes.
+    const bool to_front = step < 0 && (ends[i] == INT32_MAX || ends[i] == INT64_MAX);
+    const Dim end = to_front ? -1 : bound(ends[i], step > 0 ? 0 : -1);
     const Dim span = max(step > 0 ? end - start : start - end, 0);
     x = slice(x, axes[i], start, size == 0 ? 0 : ceil_div(span, std::abs(step)), step);
   }
@@ -146,25 +169,29 @@ void add_shapes(OperatorTable& t) {
       .opsets(1, 13)
       .ports(kAnyNumber)
       .reads("axis");
-  t.add_value("ConstantOfShape", constant_of_shape).opsets(1, 25).reads("value");
+  t.add_value("ConstantOfShape", constant_of_shape).opsets(1, 25).low_bits().reads("value");
   t.add_value("Expand",
               [](Lowering& c) {
                 return expand(c.input(0), broadcast_shapes(c.input(0).shape(), c.integers(1)));
               })
       .opsets(1, 13)
       .ports(2);
-  t.add_value("Flatten", flatten_at).opsets(1, 25).reads("axis");
-  t.add_value("Identity", [](Lowering& c) { return c.input(0); }).opsets(1, 25);
+  t.add_value("Flatten", flatten_at).opsets(1, 25).low_bits().reads("axis");
+  t.add_value("Identity", [](Lowering& c) { return c.input(0); }).opsets(1, 25).low_bits();
   // Values of an optional type are declined, so here an input is either a tensor or left out.
-  t.add_value("OptionalGetElement", [](Lowering& c) { return c.input(0); }).opsets(1, 18);
+  t.add_value("OptionalGetElement", [](Lowering& c) { return c.input(0); })
+      .opsets(1, 28)
+      .low_bits();
   t.add_value("OptionalHasElement",
               [](Lowering& c) { return fill(c.graph, DType::Bool, {}, c.has_input(0)); })
-      .opsets(1, 18)
+      .opsets(1, 28)
       .shapes_only = true;
-  t.add_value("Range", range).opsets(1, 11).ports(3);
-  t.add_value("Reshape", reshape_to).opsets(5, 25).ports(2).reads("allowzero?");
+  t.add_value("Range", range).opsets(1, 27).ports(3).ignores("stash_type=1");
+  t.add_value("Reshape", reshape_to).opsets(5, 25).low_bits().ports(2).reads("allowzero?");
   t.add_value("Shape", shape).opsets(1, 25).reads("end start").shapes_only = true;
-  t.add_value("Size", [](Lowering& c) { return fill(c.graph, DType::I64, {}, c.input(0).size()); })
+  t.add_value(
+       "Size",
+       [](Lowering& c) { return fill(c.graph, DType::I64, {}, size_as_data(c.input(0).size())); })
       .opsets(1, 25)
       .shapes_only = true;
   t.add_value("Slice", slice_by).opsets(1, 13).ports(5).reads("axes ends starts steps");
@@ -173,9 +200,9 @@ void add_shapes(OperatorTable& t) {
       .ports(2, kAnyNumber)
       .reads("axis split")
       .ignores("num_outputs");
-  t.add_value("Squeeze", squeeze).opsets(1, 25).ports(2).reads("axes");
-  t.add_value("Transpose", transpose_by).opsets(1, 25).reads("perm");
-  t.add_value("Unsqueeze", unsqueeze).opsets(1, 25).ports(2).reads("axes");
+  t.add_value("Squeeze", squeeze).opsets(1, 25).low_bits().ports(2).reads("axes");
+  t.add_value("Transpose", transpose_by).opsets(1, 25).low_bits().reads("perm");
+  t.add_value("Unsqueeze", unsqueeze).opsets(1, 25).low_bits().ports(2).reads("axes");
 }
 
 }  // namespace fuselage::onnx

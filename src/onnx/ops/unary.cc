@@ -1,4 +1,6 @@
 // Operators that map each element of one tensor.
+#include "graph/minifloat.h"
+#include "graph/precise.h"
 #include "onnx/lowering.h"
 #include "onnx/ops/elementary.h"
 
@@ -11,10 +13,18 @@ using X = const Expr&;
 Operator& add(OperatorTable& table, std::string_view name, Expr (*function)(N, X),
               std::string_view domain = "") {
   const auto lower = [function](Lowering& c) {
-    return elementwise(c.output_type(), {c.input(0)},
-                       [&](const auto& x) { return function(c.node, x[0]); });
+    return elementwise(c.output_type(), {c.input(0)}, [&](const auto& x) {
+      return function(c.node, number_of(c.input(0).dtype(), x[0]));
+    });
   };
   return table.add_value(name, lower, domain);
+}
+
+Operator& add_step(OperatorTable& table, std::string_view name, Expr (*step)(X)) {
+  return table.add_value(name, [step](Lowering& c) {
+    return elementwise(c.output_type(), {computed_precisely(c.input(0))},
+                       [&](const auto& x) { return step(x[0]); });
+  });
 }
 
 Expr relu(X x) { return keep_nan(x, max(x, 0)); }
@@ -33,32 +43,6 @@ Expr shrink(N n, X element) {
   const float bias = n.real("bias", 0);
   const float lambda = n.real("lambd", 0.5F);
   return select(x < -lambda, x + bias, select(x > lambda, x - bias, 0));
-}
-
-Expr cast_to(N n, X x) {
-  const DType target = n.outputs[0].dtype;
-  // Unlike wider integers, 4-bit ones take the nearest value, with ties away from zero.
-  if (bit_width(target) == 4 && x.type() == Type::F32) {
-    return convert(target, x + select(x < 0, -0.5F, 0.5F));
-  }
-  return convert(target, x);
-}
-
-Expr reinterpret(N n, X x) {
-  const DType from = n.inputs[0].dtype;
-  const DType to = n.outputs[0].dtype;
-  static constexpr Function kUnpackHalf{"unpack_half", Type::F32, 1, nullptr};
-  if (from == to) return x;
-  Expr bits = x;
-  if (from == DType::F16) bits = half_bits(x);
-  if (from == DType::BF16) bits = bfloat_bits(x);
-  if (to == DType::F16) return call(kUnpackHalf, {cast(Type::U32, bits)});
-  return bitcast(compute_type(to), to == DType::BF16 ? bits << 16 : bits);
-}
-
-Reason differs_in_width(N n) {
-  if (bit_width(n.inputs.at(0).dtype) == bit_width(n.outputs.at(0).dtype)) return {};
-  return "its types differ in width";
 }
 
 Value biased(Lowering& c) {
@@ -84,29 +68,26 @@ void add_functions(OperatorTable& t) {
   add(t, "Asinh", [](N, X x) { return asinh(x); }).opsets(1, 22);
   add(t, "Atan", [](N, X x) { return atan(x); }).opsets(1, 22);
   add(t, "Atanh", [](N, X x) { return atanh(x); }).opsets(1, 22);
-  add(t, "BitCast", reinterpret).opsets(1, 26).ignores("to").decline = differs_in_width;
   add(t, "BitwiseNot", [](N, X x) { return !x; }).opsets(1, 18);
-  add(t, "Cast", cast_to).opsets(6, 25).ignores("round_mode=* saturate to");
-  add(t, "CastLike", cast_to).opsets(1, 25).ports(2).ignores("round_mode=* saturate");
-  add(t, "Ceil", [](N, X x) { return ceil(x); }).opsets(1, 13);
+  add_step(t, "Ceil", ceil).opsets(1, 13);
   add(t, "Cos", [](N, X x) { return cos(x); }).opsets(1, 22);
   add(t, "Cosh", [](N, X x) { return cosh(x); }).opsets(1, 22);
   add(t, "Erf", [](N, X x) { return erf(cast(Type::F32, x)); }).opsets(1, 13);
   add(t, "Exp", [](N, X x) { return exp(x); }).opsets(1, 13);
-  add(t, "Floor", [](N, X x) { return floor(x); }).opsets(1, 13);
-  add(t, "IsInf", is_inf).opsets(1, 20).reads("detect_negative? detect_positive?");
-  add(t, "IsNaN", [](N, X x) { return is_nan(x); }).opsets(1, 20);
+  add_step(t, "Floor", floor).opsets(1, 13);
+  add(t, "IsInf", is_inf).opsets(1, 20).low_bits().reads("detect_negative? detect_positive?");
+  add(t, "IsNaN", [](N, X x) { return is_nan(x); }).opsets(1, 20).low_bits();
   add(t, "Log", [](N, X x) {
     return select(abs(x - 1.0F) < 0.25F, log1p(x - 1.0F), log(x));
   }).opsets(1, 13);
   add(t, "Neg", [](N, X x) { return -x; }).opsets(1, 13);
   add(t, "Not", [](N, X x) { return !x; });
-  add(t, "Reciprocal", [](N, X x) { return 1.0F / x; }).opsets(1, 13);
-  add(t, "Round", [](N, X x) { return round(x); }).opsets(1, 22);
+  add(t, "Reciprocal", [](N, X x) { return rounded_quotient(1.0F, x); }).opsets(1, 13);
+  add_step(t, "Round", round).opsets(1, 22);
   add(t, "Sign", [](N, X x) { return select(x > 0, 1, select(x < 0, -1, x)); }).opsets(1, 13);
   add(t, "Sin", [](N, X x) { return sin(x); }).opsets(1, 22);
   add(t, "Sinh", [](N, X x) { return sinh(x); }).opsets(1, 22);
-  add(t, "Sqrt", [](N, X x) { return sqrt(x); }).opsets(1, 13);
+  add(t, "Sqrt", [](N, X x) { return rounded_sqrt(x); }).opsets(1, 13);
   add(t, "Tan", [](N, X x) { return sin(x) / cos(x); }).opsets(1, 22);
   add(
       t, "Binarizer", [](N n, X x) { return x > n.real("threshold", 0); }, "ai.onnx.ml")
@@ -122,7 +103,7 @@ void add_activations(OperatorTable& t) {
         const float alpha = n.real("alpha", 1);
         return select(x < 0, expm1(x / alpha) * alpha, x);
       })
-      .opsets(1, 12)
+      .opsets(1, 28)
       .reads("alpha");
   add(t, "Elu", [](N n, X x) { return elu(x, n.real("alpha", 1)); }).opsets(1, 22).reads("alpha");
   add(t, "Gelu",
