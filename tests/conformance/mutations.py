@@ -5,12 +5,13 @@ from random import Random
 
 import numpy as np
 import onnx
-from node_suite import cases
-from onnx import AttributeProto, helper
+from node_suite import Outcome, cases
+from onnx import AttributeProto, TensorProto, helper
 
 NODE_NAME = "mutant"
 INTEGERS = [-1000, -3, -2, -1, 0, 1, 2, 3, 5, 2**31 - 1, 2**31, 2**32 + 1, 2**62, -(2**63)]
 REALS = [0.0, -1.0, 0.3, 2.5, 1e30, float("nan"), float("inf")]
+LEFT_TO_THE_CPU = (TensorProto.STRING, TensorProto.DOUBLE)
 
 
 @functools.cache
@@ -18,7 +19,11 @@ def cases_by_operator():
     groups = {}
     for case in cases():
         graph = case.model.graph
-        if len(graph.node) == 1 and graph.input and "FLOAT16" not in case.name:
+        numeric = all(
+            port.type.tensor_type.elem_type not in LEFT_TO_THE_CPU
+            for port in [*graph.input, *graph.output]
+        )
+        if len(graph.node) == 1 and graph.input and numeric:
             groups.setdefault(graph.node[0].op_type, []).append(case)
     # A loop that is told to run 2^62 times is no fault of the provider.
     return {op: group for op, group in groups.items() if op not in ("Loop", "Scan", "If")}
@@ -52,7 +57,7 @@ def change_shape(random, _, inputs):
 def change_number(random, _, inputs):
     """Small inputs are the ones that hold sizes, axes and indices."""
     array = random.choice([array for array in inputs.values() if 0 < array.size <= 8])
-    pool = REALS if array.dtype.kind == "f" else INTEGERS
+    pool = REALS if "float" in array.dtype.name else INTEGERS
     with np.errstate(all="ignore"):
         value = np.array(random.choice(pool)).astype(array.dtype)
     array.flat[random.randrange(array.size)] = value
@@ -62,7 +67,9 @@ def mutant(seed):
     """Gives a model and its inputs. Shapes are left open, so that ONNX Runtime checks little."""
     random = Random(seed)
     groups = list(cases_by_operator().values())
-    case = random.choice(groups[seed % len(groups)])
+    group = groups[seed % len(groups)]
+    tried = random.sample(group, min(len(group), 4))
+    case = next((case for case in tried if case.outcome_on_cpu() is Outcome.PASSES), tried[0])
     model = onnx.ModelProto()
     model.CopyFrom(case.model)
     (node,) = model.graph.node

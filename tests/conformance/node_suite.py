@@ -1,6 +1,6 @@
 """ONNX's node test cases, read from the installed `onnx` package."""
 
-import ctypes
+import enum
 import functools
 import warnings
 from dataclasses import dataclass
@@ -9,11 +9,16 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime as ort
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, numpy_helper
 from onnx.backend.test.loader import load_model_tests
 
-TYPE_NAMES = "BOOL INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64 FLOAT16 BFLOAT16 FLOAT"
-TYPES = {getattr(TensorProto, name) for name in TYPE_NAMES.split()}
+from ort_values import is_native, run_typed
+
+
+class Outcome(enum.Enum):
+    PASSES = enum.auto()
+    NO_KERNEL = enum.auto()
+    FAILS = enum.auto()
 
 
 @dataclass(frozen=True)
@@ -33,27 +38,28 @@ class Case:
         """Runs an ONNX Runtime session on the case's data, and compares as the suite does."""
         names = [value.name for value in self.model.graph.input]
         for inputs, expected in self.data_sets():
-            feed = dict(zip(names, map(_to_ort, inputs), strict=False))
-            outputs = session.run_with_ort_values(None, feed)
+            outputs = run_typed(session, dict(zip(names, inputs, strict=False)))
             for actual, reference in zip(outputs, expected, strict=True):
-                self._compare(_from_ort(actual), reference)
+                self._compare(actual, reference)
 
-    def passes_on_cpu(self):
+    def outcome_on_cpu(self):
         settings = ort.SessionOptions()
         settings.log_severity_level = 4
         settings.intra_op_num_threads = 1
         try:
             source = self.model.SerializeToString()
             self.check(ort.InferenceSession(source, settings, ["CPUExecutionProvider"]))
-        except Exception:
-            return False
-        return True
+        except Exception as error:
+            return Outcome.NO_KERNEL if "NOT_IMPLEMENTED" in str(error) else Outcome.FAILS
+        return Outcome.PASSES
 
     def _compare(self, actual, reference):
         assert (actual.dtype, actual.shape) == (reference.dtype, reference.shape)
-        rtol = self.source.rtol
-        if actual.dtype.name == "bfloat16":
-            rtol = max(rtol, 2**-6)
+        if actual.dtype.kind == "O":
+            np.testing.assert_array_equal(actual, reference)
+            return
+        rtol = max(self.source.rtol, 2**-6 if actual.dtype.name == "bfloat16" else 0)
+        if not is_native(actual.dtype):
             actual, reference = actual.astype(np.float32), reference.astype(np.float32)
         np.testing.assert_allclose(actual, reference, rtol, self.source.atol)
 
@@ -70,26 +76,9 @@ def _read(folder, kind):
     return _as_arrays(onnx.load_tensor(folder / f"{kind}_{i}.pb") for i in range(count))
 
 
-def _to_ort(array):
-    array = array.copy()
-    if array.dtype.name != "bfloat16":
-        return ort.OrtValue.ortvalue_from_numpy(array)
-    return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(
-        array.view(np.uint16), TensorProto.BFLOAT16
-    )
-
-
-def _from_ort(value):
-    if value.element_type() != TensorProto.BFLOAT16:
-        return value.numpy()
-    data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
-    dtype = helper.tensor_dtype_to_np_dtype(TensorProto.BFLOAT16)
-    return np.frombuffer(data, dtype).reshape(value.shape())
-
-
 @functools.cache
 def cases():
-    """The cases whose inputs and outputs are all tensors of the types that we compute with."""
+    """The cases whose inputs and outputs are all plain tensors: no sequence or optional."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # generating the cases overflows on purpose
         sources = load_model_tests(kind="node")
@@ -97,6 +86,6 @@ def cases():
     for source in sorted(sources, key=lambda source: source.name):
         model = source.model or onnx.load(Path(source.model_dir) / "model.onnx")
         ports = [*model.graph.input, *model.graph.output]
-        if all(port.type.tensor_type.elem_type in TYPES for port in ports):
+        if all(port.type.HasField("tensor_type") for port in ports):
             selected.append(Case(source.name, model, source))
     return selected
