@@ -57,6 +57,7 @@ class Network:
 
 RESNET50 = Network("resnet50", inputs.images, 8)
 MOBILENET_V3 = Network("mobilenetv3", inputs.images, 8)
+INCEPTION = Network("inception", inputs.images, 12)
 VIT = Network("vit", inputs.images, 12)
 CONVNEXT = Network("convnext", inputs.images, 8)
 SWIN = Network("swin", inputs.images, 30)

@@ -7,10 +7,14 @@ import subprocess
 from pathlib import Path
 
 from bench.contenders import Contender
+from bench.contenders.cpu import Cpu
 from bench.contenders.cuda_graph import CudaGraph
 from bench.contenders.webgpu import Fuselage, Peer, PeerBest
 
+Provider = Fuselage | Peer | Cpu
+
 CONTENDERS = ("ours", "peer", "peer-best", "torch")
+PROVIDERS = ("ours", "peer", "cpu")
 MODULE = "onnxruntime_ep_webgpu"
 
 
@@ -27,12 +31,15 @@ def find_contender(
         if importlib.util.find_spec("torch") is None or not nvidia_gpu_name():
             raise UnavailableError("it needs PyTorch and an NVIDIA GPU")
         return CudaGraph()
-    if peer is None:
-        raise UnavailableError(
-            "run `pip install --target DIR onnxruntime-ep-webgpu` and pass --peer DIR"
-        )
-    peer_library = _library_in(peer / MODULE)
-    return Peer(peer_library) if name == "peer" else PeerBest(peer_library)
+    return Peer(_peer_library(peer)) if name == "peer" else PeerBest(_peer_library(peer))
+
+
+def find_provider(
+    name: str, library: Path | None, options: dict[str, str], peer: Path | None
+) -> Provider:
+    if name == "ours":
+        return Fuselage(_our_library(library), options)
+    return Peer(_peer_library(peer)) if name == "peer" else Cpu()
 
 
 def nvidia_gpu_name() -> str:
@@ -53,6 +60,14 @@ def _our_library(given: Path | None) -> Path:
     if package is None or package.origin is None:
         raise UnavailableError("install the package or pass --library")
     return _library_in(Path(package.origin).parent)
+
+
+def _peer_library(folder: Path | None) -> Path:
+    if folder is None:
+        raise UnavailableError(
+            "run `pip install --target DIR onnxruntime-ep-webgpu` and pass --peer DIR"
+        )
+    return _library_in(folder / MODULE)
 
 
 def _library_in(folder: Path) -> Path:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from bench.contenders import Contender, Run
 from bench.gpu_memory import MemoryWatch
+from bench.process import Failure
 from bench.tensors import Tensors, load_tensors, relative_l2
 from bench.workload import EXPECTED_FILE, INPUTS_FILE
 
@@ -26,15 +27,11 @@ class Measurement:
     warm_startup_ms: float | None = None  # As startup_ms, with the shader caches filled.
 
 
-@dataclass(frozen=True)
-class Failure:
-    failure: str
-
-
 Outcome = Measurement | Failure
 
 
-def measure(contender: Contender, device: str, model: Path, case: Path, seconds: float) -> Outcome:
+def measure(contender: Contender, model: Path, case: Path, seconds: float) -> Outcome:
+    device = contender.open()
     inputs = load_tensors(case / INPUTS_FILE)
     memory = MemoryWatch()
     with memory.sampling():
@@ -42,8 +39,8 @@ def measure(contender: Contender, device: str, model: Path, case: Path, seconds:
         loaded = contender.load(model, inputs)
         first = loaded.run()
         startup = time.perf_counter() - started
-        _time_runs(loaded.run, seconds * WARM_UP_SHARE)
-    durations, last = _time_runs(loaded.run, seconds)
+        time_runs(loaded.run, seconds * WARM_UP_SHARE)
+    durations, last = time_runs(loaded.run, seconds)
     memory.sample()
     expected = load_tensors(case / EXPECTED_FILE)
     return Measurement(
@@ -57,7 +54,7 @@ def measure(contender: Contender, device: str, model: Path, case: Path, seconds:
     )
 
 
-def _time_runs(run: Run, seconds: float) -> tuple[list[float], Tensors]:
+def time_runs(run: Run, seconds: float) -> tuple[list[float], Tensors]:
     durations = []
     deadline = time.perf_counter() + seconds
     while True:

@@ -5,7 +5,8 @@ import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 
-from bench.measure import Failure, Measurement, Outcome
+from bench.measure import Measurement, Outcome
+from bench.process import Failure
 from bench.workload import Workload
 
 NAME_WIDTH = 20

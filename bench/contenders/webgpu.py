@@ -14,6 +14,9 @@ from bench.workload import CAPTURE_FILE, MODEL_FILE
 EP_NAME = "WebGpuExecutionProvider"
 FATAL_ONLY = 4
 CAPTURE = {"enableGraphCapture": "1"}
+# Containers often hide the GPU from ONNX Runtime's own discovery, and the peer then offers no
+# device without this. It picks its adapter independently either way.
+PEER_ENVIRONMENT = {"ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER": "1"}
 
 
 def _first_device() -> ort.OrtEpDevice:
@@ -83,9 +86,11 @@ class Fuselage:
         metadata = {**device.device.metadata, **device.ep_metadata}
         return str(metadata.get("name") or metadata.get("Description", ""))
 
+    def session(self, model: Path) -> ort.InferenceSession:
+        return create_session(model, self.options, allow_cpu_nodes=False)
+
     def load(self, model_folder: Path, inputs: Tensors) -> Loaded:
-        session = create_session(model_folder / MODEL_FILE, self.options, allow_cpu_nodes=False)
-        return Loaded(_plain_run(session, inputs))
+        return Loaded(_plain_run(self.session(model_folder / MODEL_FILE), inputs))
 
 
 @dataclass(frozen=True)
@@ -94,16 +99,16 @@ class Peer:
     keeps_process: ClassVar[bool] = False
 
     def open(self) -> str:
-        # Containers often hide the GPU from ONNX Runtime's own discovery, and the peer then offers
-        # no device without this. It picks its adapter independently either way.
-        os.environ["ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER"] = "1"
+        os.environ.update(PEER_ENVIRONMENT)
         ort.set_default_logger_severity(FATAL_ONLY)
         ort.register_execution_provider_library("webgpu", str(self.library))
         return ""
 
+    def session(self, model: Path) -> ort.InferenceSession:
+        return create_session(model, {}, allow_cpu_nodes=True)
+
     def load(self, model_folder: Path, inputs: Tensors) -> Loaded:
-        session = create_session(model_folder / MODEL_FILE, {}, allow_cpu_nodes=True)
-        return Loaded(_plain_run(session, inputs))
+        return Loaded(_plain_run(self.session(model_folder / MODEL_FILE), inputs))
 
 
 class PeerBest(Peer):

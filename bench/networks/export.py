@@ -17,6 +17,7 @@ OPSET = 20
 CONSTRUCTORS: dict[str, Callable[[], torch.nn.Module]] = {
     "resnet50": vision.resnet50,
     "mobilenetv3": vision.mobilenet_v3,
+    "inception": vision.inception_v3,
     "vit": vision.vit_b16,
     "convnext": vision.convnext_tiny,
     "swin": vision.swin_tiny,
@@ -37,8 +38,7 @@ def construct(name: str) -> torch.nn.Module:
 
 
 def export(name: str, inputs: Tensors, half: bool, folder: Path) -> None:
-    warnings.simplefilter("ignore")
-    logging.disable(logging.WARNING)
+    silence_exporter()
     network = construct(name).half() if half else construct(name)
     torch.save(network, folder / TORCH_FILE)
     torch.onnx.export(
@@ -50,3 +50,23 @@ def export(name: str, inputs: Tensors, half: bool, folder: Path) -> None:
         opset_version=OPSET,
         verbose=False,
     )
+
+
+def export_dynamic(name: str, inputs: Tensors, axes: dict[int, str], folder: Path) -> None:
+    """Export in f32, with the same named axes in every input."""
+    silence_exporter()
+    torch.onnx.export(
+        construct(name),
+        tuple(torch.from_numpy(value) for value in inputs.values()),
+        folder / MODEL_FILE,
+        input_names=list(inputs),
+        output_names=["output"],
+        dynamic_shapes=[axes] * len(inputs),
+        opset_version=OPSET,
+        verbose=False,
+    )
+
+
+def silence_exporter() -> None:
+    warnings.simplefilter("ignore")
+    logging.disable(logging.WARNING)

@@ -42,6 +42,10 @@ def mobilenet_v3() -> nn.Module:
     return _calibrated(network, [block.block[-1][1] for block in blocks])
 
 
+def inception_v3() -> nn.Module:
+    return _calibrated(models.inception_v3(aux_logits=False, init_weights=False), [])
+
+
 def vit_b16() -> nn.Module:
     return _randomized(models.vit_b_16())
 
