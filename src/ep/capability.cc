@@ -1,11 +1,13 @@
 #include "ep/capability.h"
 
+#include <algorithm>
 #include <optional>
 #include <unordered_map>
 
 #include "base/error.h"
 #include "ep/control_flow.h"
 #include "ep/graph_reader.h"
+#include "ep/host_readers.h"
 #include "ep/partition.h"
 
 namespace fuselage::ep {
@@ -30,8 +32,7 @@ std::vector<PartitionNode> dependencies_of(const std::vector<const OrtNode*>& no
   std::unordered_map<std::string, size_t> producers;
   for (size_t i = 0; i < nodes.size(); ++i) {
     // A subgraph's use of an outer value is a dependency too.
-    auto inputs = get_all<OrtValueInfo>(api().Node_GetNumImplicitInputs,
-                                        api().Node_GetImplicitInputs, nodes[i]);
+    auto inputs = implicit_inputs_of(nodes[i]);
     for (const OrtValueInfo* input : inputs_of(nodes[i])) inputs.push_back(input);
     for (const OrtValueInfo* input : inputs) {
       const auto producer = producers.find(name_of(input));
@@ -44,37 +45,179 @@ std::vector<PartitionNode> dependencies_of(const std::vector<const OrtNode*>& no
   return dependencies;
 }
 
-}  // namespace
+std::string parent_operator(const OrtGraph* graph) {
+  const auto* parent = get<const OrtNode*>(api().Graph_GetParentNode, graph);
+  return parent ? get<const char*>(api().Node_GetOperatorType, parent) : "";
+}
 
-std::vector<DeclinedNode> claim_nodes(const OrtGraph* graph, OrtEpGraphSupportInfo* support,
-                                      const std::set<std::string>& cpu_nodes) {
-  const std::vector<const OrtNode*> nodes = nodes_of(graph);
-  std::vector<PartitionNode> dependencies = dependencies_of(nodes);
-  std::vector<DeclinedNode> declined;
-  GraphReader reader;
-  for (size_t i = 0; i < nodes.size(); ++i) {
-    if (is_assigned(nodes[i])) continue;
-    onnx::Node node = reader.read_signature(nodes[i]);
-    std::optional<std::string> reason;
-    if (cpu_nodes.contains(node.name)) {
-      reason = "it is listed in forceCpuNodeNames";
-    } else if (is_control_flow(node)) {
-      reason = claim_control_flow(nodes[i], support);
-    } else {
-      reason = reason_not_to_compile(nodes[i], node);
-      dependencies[i].claimed = !reason;
-    }
-    if (reason) declined.push_back({node.name, node.op, *reason});
+bool is_generation(std::string_view op) {
+  return op == "BeamSearch" || op == "GreedySearch" || op == "Sampling" ||
+         op == "WhisperBeamSearch";
+}
+
+MissingCopies missing_copies(const OrtGraph* graph) {
+  const auto* parent = get<const OrtNode*>(api().Graph_GetParentNode, graph);
+  const std::string op = parent_operator(graph);
+  // ONNX requires a graph to have a name, and the .ort format has no place for one.
+  return {.between_nodes = *get<const char*>(api().Graph_GetName, graph) == '\0',
+          .of_outputs = is_generation(op),
+          .beside_optional = op == "If" && std::ranges::any_of(outputs_of(parent), is_optional)};
+}
+
+std::set<std::string> output_names(const OrtGraph* graph) {
+  std::set<std::string> names;
+  for (const OrtValueInfo* output :
+       get_all<OrtValueInfo>(api().Graph_GetNumOutputs, api().Graph_GetOutputs, graph)) {
+    names.insert(name_of(output));
   }
-  const OrtNodeFusionOptions fusion{.ort_version_supported = ORT_API_VERSION,
-                                    .drop_constant_initializers = true};
+  return names;
+}
+
+// In a .ort model, a Loop or Scan goes on feeding its body an outer weight that has been dropped.
+bool must_keep_constants(const OrtGraph* graph) {
+  const std::string parent = parent_operator(graph);
+  if (!missing_copies(graph).between_nodes || parent.empty() || parent == "If") return false;
+  return std::ranges::any_of(nodes_of(graph), [](const OrtNode* node) {
+    return std::ranges::any_of(inputs_of(node), [](const OrtValueInfo* input) {
+      return input && get<bool>(api().ValueInfo_IsFromOuterScope, input) &&
+             get<bool>(api().ValueInfo_IsConstantInitializer, input);
+    });
+  });
+}
+
+// A function, such as SequenceMap, is expanded after partitioning, and its subgraph offered again.
+bool will_be_expanded(const std::string& parent) {
+  return !parent.empty() && !is_control_flow({.op = parent}) && !is_generation(parent);
+}
+
+bool holds_a_partition(const OrtNode* node) {
+  if (std::string_view(get<const char*>(api().Node_GetDomain, node)) == kEpName) return true;
+  std::vector<const OrtGraph*> subgraphs(get<size_t>(api().Node_GetNumSubgraphs, node));
+  if (subgraphs.empty()) return false;
+  check(api().Node_GetSubgraphs(node, subgraphs.data(), subgraphs.size(), nullptr));
+  return std::ranges::any_of(subgraphs, [](const OrtGraph* subgraph) {
+    return std::ranges::any_of(nodes_of(subgraph), holds_a_partition);
+  });
+}
+
+// Decides where each node of one graph can run, taken alone.
+class Placer {
+ public:
+  Placer(const OrtGraph* graph, OrtEpGraphSupportInfo* support,
+         const std::set<std::string>& cpu_nodes, SuppliedWeights& supplied)
+      : parent_(parent_operator(graph)),
+        keeps_constants_(must_keep_constants(graph)),
+        support_(support),
+        cpu_nodes_(cpu_nodes),
+        supplied_(supplied) {}
+
+  bool keeps_constants() const { return keeps_constants_; }
+
+  PlacedNode place(const OrtNode* node) {
+    onnx::Node copy = reader_.read_signature(node);
+    const std::vector<const OrtValueInfo*> inputs = inputs_of(node);
+    // SuppliedWeights fetches a device's tensor with such a copy.
+    const bool kernel = is_control_flow(copy) ||
+                        (copy.op == "MemcpyToHost" && supplied_.has(name_of(inputs.at(0))));
+    PlacedNode placed;
+    if (!is_assigned(node)) {
+      placed.reason = reason_to_decline(node, copy, kernel).value_or("");
+      if (placed.reason.empty())
+        placed.place = kernel ? PlacedNode::Place::Kernel : PlacedNode::Place::Partition;
+    }
+    const bool drops_constants = placed.place == PlacedNode::Place::Partition && !keeps_constants_;
+    const size_t host_inputs = kernel ? count_host_inputs(copy) : 0;
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (!copy.has_input(i)) continue;
+      const bool compiled = copy.inputs[i].constant && drops_constants;
+      (i < host_inputs ? placed.host_inputs
+       : compiled      ? placed.compiled_inputs
+                       : placed.device_inputs)
+          .push_back(name_of(inputs[i]));
+      if (i >= host_inputs && get<bool>(api().ValueInfo_IsOptionalGraphInput, inputs[i]))
+        placed.overridable.push_back(name_of(inputs[i]));
+    }
+    for (const OrtValueInfo* output : outputs_of(node)) {
+      if (std::string name = name_of(output); !name.empty())
+        placed.outputs.push_back(std::move(name));
+    }
+    return placed;
+  }
+
+ private:
+  std::optional<std::string> reason_to_decline(const OrtNode* node, onnx::Node& copy, bool kernel) {
+    if (cpu_nodes_.contains(copy.name)) return "it is listed in forceCpuNodeNames";
+    if (will_be_expanded(parent_)) return fmt::format("it is in a subgraph of {}", parent_);
+    if (auto reason =
+            kernel ? reason_for_no_kernel(node, support_) : reason_not_to_compile(node, copy)) {
+      return reason;
+    }
+    const std::vector<const OrtValueInfo*> inputs = inputs_of(node);
+    for (size_t i = kernel ? count_host_inputs(copy) : 0; i < inputs.size(); ++i) {
+      if (!copy.has_input(i)) continue;
+      if (auto reason = supplied_.why_unusable(name_of(inputs[i]), copy.inputs[i].dtype,
+                                               copy.inputs[i].constant && !kernel)) {
+        return reason;
+      }
+    }
+    return std::nullopt;
+  }
+
+  const std::string parent_;
+  const bool keeps_constants_;
+  OrtEpGraphSupportInfo* support_;
+  const std::set<std::string>& cpu_nodes_;
+  SuppliedWeights& supplied_;
+  GraphReader reader_;
+};
+
+void fuse_partitions(const std::vector<const OrtNode*>& nodes, std::span<const PlacedNode> placed,
+                     bool keep_constants, OrtEpGraphSupportInfo* support) {
+  std::vector<PartitionNode> dependencies = dependencies_of(nodes);
+  for (size_t i = 0; i < nodes.size(); ++i)
+    dependencies[i].claimed = placed[i].place == PlacedNode::Place::Partition;
+  const OrtNodeFusionOptions fusion{.ort_version_supported = kApiVersion,
+                                    .drop_constant_initializers = !keep_constants};
   for (const std::vector<size_t>& members : partition(dependencies)) {
     std::vector<const OrtNode*> group;
     group.reserve(members.size());
     for (const size_t member : members) group.push_back(nodes[member]);
     check(ep_api().EpGraphSupportInfo_AddNodesToFuse(support, group.data(), group.size(), &fusion));
   }
-  return declined;
+}
+
+}  // namespace
+
+Claim claim_nodes(const OrtGraph* graph, OrtEpGraphSupportInfo* support,
+                  const std::set<std::string>& cpu_nodes, SuppliedWeights& supplied) {
+  const std::vector<const OrtNode*> nodes = nodes_of(graph);
+  // Inner graphs are offered first, and do not tell what lies above their parent. So this is found
+  // too late to avoid, and only Compile can fail a session.
+  if (const std::string parent = parent_operator(graph); will_be_expanded(parent)) {
+    if (const auto node = std::ranges::find_if(nodes, holds_a_partition); node != nodes.end()) {
+      check(ep_api().EpGraphSupportInfo_AddNodesToFuse(support, &*node, 1, nullptr));
+      return {.refusal = fmt::format("ONNX Runtime cannot expand a {} whose body has control flow "
+                                     "with nodes on the GPU; expand it first, by saving the model "
+                                     "from a CPU session with optimized_model_filepath",
+                                     parent)};
+    }
+  }
+  Placer placer(graph, support, cpu_nodes, supplied);
+  std::vector<PlacedNode> placed;
+  placed.reserve(nodes.size());
+  for (const OrtNode* node : nodes) placed.push_back(placer.place(node));
+  Claim claim{.host_values =
+                  serve_host_readers(placed, output_names(graph), missing_copies(graph))};
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    if (placed[i].place == PlacedNode::Place::Kernel)
+      check(ep_api().EpGraphSupportInfo_AddSingleNode(support, nodes[i]));
+    if (placed[i].reason.empty()) continue;
+    claim.declined.push_back({get<const char*>(api().Node_GetName, nodes[i]),
+                              get<const char*>(api().Node_GetOperatorType, nodes[i]),
+                              placed[i].reason});
+  }
+  fuse_partitions(nodes, placed, placer.keeps_constants(), support);
+  return claim;
 }
 
 std::string graph_key(const OrtGraph* graph) {

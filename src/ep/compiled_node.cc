@@ -53,12 +53,13 @@ class Staging {
 
 CompiledNode::CompiledNode(onnx::Model model, std::shared_ptr<gpu::Device> device,
                            ProgramOptions options, std::shared_ptr<ProgramCounters> counters,
-                           RunTracker& runs)
+                           RunTracker& runs, Ports ports)
     : OrtNodeComputeInfo{},
       device_(std::move(device)),
       runs_(runs),
+      ports_(std::move(ports)),
       program_(std::move(model), device_, std::move(options), std::move(counters)) {
-  ort_version_supported = ORT_API_VERSION;
+  ort_version_supported = kApiVersion;
   CreateState = [](OrtNodeComputeInfo*, OrtNodeComputeContext*,
                    void** state) noexcept -> OrtStatus* {
     *state = nullptr;
@@ -73,16 +74,21 @@ CompiledNode::CompiledNode(onnx::Model model, std::shared_ptr<gpu::Device> devic
 void CompiledNode::compute(OrtKernelContext* context) {
   if (device_->lost()) fail(ErrorKind::DeviceLost, "the GPU device was lost; create a new session");
   Staging staging(device_);
-  std::vector<Tensor> inputs(get<size_t>(api().KernelContext_GetInputCount, context));
+  std::vector<Tensor> inputs(ports_.inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
-    const auto* value = get<const OrtValue*>(api().KernelContext_GetInput, context, i);
+    const auto* value =
+        get<const OrtValue*>(api().KernelContext_GetInput, context, ports_.inputs[i]);
     require(value != nullptr, "input {} of a WebGPU partition is missing", i);
     TensorType type = type_of(value);
     inputs[i] = {type.dtype, std::move(type.shape), staging.input(locate(value))};
   }
   auto work = program_.run(inputs, [&](size_t index, std::span<const int64_t> shape) {
-    return staging.output(locate(
-        get<OrtValue*>(api().KernelContext_GetOutput, context, index, shape.data(), shape.size())));
+    const HostMemoryScope scope(ports_.host_outputs[index]);
+    const Location output = locate(
+        get<OrtValue*>(api().KernelContext_GetOutput, context, index, shape.data(), shape.size()));
+    require(!ports_.host_outputs[index] || !output.storage,
+            "output {} of a WebGPU partition is in GPU memory, but a CPU node reads it", index);
+    return staging.output(output);
   });
   staging.deliver_outputs();
   runs_.park(std::move(work));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <vector>
 
 #include "ep/ort.h"
 #include "ep/run_tracker.h"
@@ -11,8 +12,13 @@ namespace fuselage::ep {
 // A partition as ONNX Runtime runs it: passes a kernel context's tensors to a Program.
 class CompiledNode : public OrtNodeComputeInfo {
  public:
+  struct Ports {
+    std::vector<size_t> inputs;      // where the model's lie among the kernel context's
+    std::vector<bool> host_outputs;  // those that the CPU will read in place
+  };
+
   CompiledNode(onnx::Model model, std::shared_ptr<gpu::Device> device, ProgramOptions options,
-               std::shared_ptr<ProgramCounters> counters, RunTracker& runs);
+               std::shared_ptr<ProgramCounters> counters, RunTracker& runs, Ports ports);
 
   const Program& program() const { return program_; }
 
@@ -21,6 +27,7 @@ class CompiledNode : public OrtNodeComputeInfo {
 
   std::shared_ptr<gpu::Device> device_;
   RunTracker& runs_;
+  Ports ports_;
   Program program_;
 };
 

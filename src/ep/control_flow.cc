@@ -4,6 +4,7 @@
 #include <climits>
 
 #include "base/error.h"
+#include "ep/graph_reader.h"
 #include "ep/memory.h"
 #include "ep/transpose.h"
 #include "ep/weights.h"
@@ -23,7 +24,7 @@ void copy_input_to_output(OrtKernelContext* context) {
 OrtStatus* ORT_API_CALL create_memcpy(void*, const OrtKernelInfo*, OrtKernelImpl** out) noexcept {
   return guarded([&] {
     auto* kernel = new OrtKernelImpl{};
-    kernel->ort_version_supported = ORT_API_VERSION;
+    kernel->ort_version_supported = kApiVersion;
     kernel->Compute = [](OrtKernelImpl*, OrtKernelContext* context) noexcept {
       return guarded([&] { copy_input_to_output(context); });
     };
@@ -43,9 +44,7 @@ void concatenate(std::span<const OrtValue* const> parts, const Location& whole) 
     const Location source = locate(part);
     require(source.bytes * parts.size() == whole.bytes,
             "a Loop's scan output changed size between iterations");
-    copies.push_back(
-        {source,
-         {.storage = whole.storage, .offset = whole.offset + filled, .bytes = source.bytes}});
+    copies.push_back({source, whole.slice(filled, source.bytes)});
     filled += source.bytes;
   }
   copy_all(copies);
@@ -55,7 +54,7 @@ void concatenate(std::span<const OrtValue* const> parts, const Location& whole) 
 OrtStatus* ORT_API_CALL create_loop(void*, const OrtKernelInfo* info,
                                     OrtKernelImpl** out) noexcept {
   static OrtLoopKernelHelper helper{
-      .ort_version_supported = ORT_API_VERSION,
+      .ort_version_supported = kApiVersion,
       .Release = [](OrtLoopKernelHelper*) noexcept {},
       .ConcatOutput =
           [](OrtLoopKernelHelper*, void*, const OrtValue* const* parts, size_t count, void* output,
@@ -68,7 +67,7 @@ OrtStatus* ORT_API_CALL create_loop(void*, const OrtKernelInfo* info,
 OrtStatus* ORT_API_CALL create_scan(void*, const OrtKernelInfo* info,
                                     OrtKernelImpl** out) noexcept {
   static OrtScanKernelHelper helper{
-      .ort_version_supported = ORT_API_VERSION,
+      .ort_version_supported = kApiVersion,
       .Release = [](OrtScanKernelHelper*) noexcept {},
       .Transpose =
           [](OrtScanKernelHelper*, const size_t* permutation, size_t rank, const OrtValue* input,
@@ -98,11 +97,14 @@ constexpr Kernel kKernels[] = {
 // Strings, sequences and optionals cannot live in a buffer.
 std::vector<const OrtDataType*> storable_types() {
   std::vector<const OrtDataType*> types;
-  for (const DType type : {DType::F32, DType::F16, DType::BF16, DType::F64, DType::Bool, DType::I8,
-                           DType::U8, DType::I16, DType::U16, DType::I32, DType::U32, DType::I64,
-                           DType::U64, DType::I4, DType::U4}) {
-    types.push_back(get<const OrtDataType*>(ep_api().GetTensorDataType,
-                                            static_cast<ONNXTensorElementDataType>(type)));
+  for (int number = 0; number <= UINT8_MAX; ++number) {
+    if (bit_width(static_cast<DType>(number)) == 0) continue;
+    const OrtDataType* type = nullptr;
+    // This fails for a type that is newer than the runtime.
+    const Owned<OrtStatus> unknown(
+        ep_api().GetTensorDataType(static_cast<ONNXTensorElementDataType>(number), &type),
+        api().ReleaseStatus);
+    if (!unknown) types.push_back(type);
   }
   return types;
 }
@@ -128,17 +130,43 @@ Owned<OrtKernelDef> define(const Kernel& kernel, std::span<const OrtDataType* co
   return {get<OrtKernelDef*>(ort.KernelDefBuilder_Build, builder), ort.ReleaseKernelDef};
 }
 
+bool has_scan_axes(const OrtNode* node) {
+  return std::ranges::any_of(
+      get_all<OrtOpAttr>(api().Node_GetNumAttributes, api().Node_GetAttributes, node),
+      [](const OrtOpAttr* attribute) {
+        return std::string_view(get<const char*>(api().OpAttr_GetName, attribute))
+            .ends_with("_axes");
+      });
+}
+
 }  // namespace
 
 bool is_control_flow(const onnx::Node& node) {
   return node.domain.empty() && (node.op == "If" || node.op == "Loop" || node.op == "Scan");
 }
 
-std::optional<std::string> claim_control_flow(const OrtNode* node, OrtEpGraphSupportInfo* support) {
+size_t count_host_inputs(const onnx::Node& node) {
+  return std::ranges::find(kKernels, node.op, &Kernel::op)->host_inputs;
+}
+
+std::optional<std::string> reason_for_no_kernel(const OrtNode* node,
+                                                OrtEpGraphSupportInfo* support) {
+  // The lookup checks only the first value of a variadic list, and no outer-scope value.
+  for (const auto& values : {inputs_of(node), implicit_inputs_of(node), outputs_of(node)}) {
+    for (const OrtValueInfo* value : values) {
+      if (name_of(value).empty()) continue;
+      const int width = bit_width(dtype_of(value));
+      if (width == 0) {
+        return fmt::format("only numeric tensors can pass through control flow, and \"{}\" is none",
+                           name_of(value));
+      }
+      if (width < 8 && has_scan_axes(node))
+        return "Scan cannot transpose elements that are smaller than a byte";
+    }
+  }
   if (!get<const OrtKernelDef*>(ep_api().EpGraphSupportInfo_LookUpKernel, support, node)) {
     return "only numeric tensors can pass through control flow, and Scan needs opset 9 or later";
   }
-  check(ep_api().EpGraphSupportInfo_AddSingleNode(support, node));
   return std::nullopt;
 }
 

@@ -11,8 +11,10 @@
 namespace fuselage::ep {
 
 bool is_control_flow(const onnx::Node& node);
-// Claims the node, or says why not.
-std::optional<std::string> claim_control_flow(const OrtNode* node, OrtEpGraphSupportInfo* support);
+// For a node that has a kernel here: how many of its leading inputs are read on the host.
+size_t count_host_inputs(const onnx::Node& node);
+std::optional<std::string> reason_for_no_kernel(const OrtNode* node,
+                                                OrtEpGraphSupportInfo* support);
 
 // The control flow kernels, and the copies that ONNX Runtime puts between providers.
 Owned<OrtKernelRegistry> create_kernel_registry();

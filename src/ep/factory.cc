@@ -8,6 +8,7 @@
 #include "ep/ep_devices.h"
 #include "ep/memory.h"
 #include "ep/provider.h"
+#include "gpu/fork.h"
 
 #ifdef _WIN32
 #define FUSELAGE_EXPORT extern "C" __declspec(dllexport)
@@ -35,6 +36,7 @@ class Factory : public OrtEpFactory {
   // Lets go of the GPUs. The factory's own few bytes stay, because sessions and tensors that
   // outlive unregistering still call its release functions.
   void retire() {
+    if (gpu::gpu_is_inherited()) return;
     devices_.reset();
     ep_devices_ = {};
   }
@@ -58,6 +60,7 @@ class Factory : public OrtEpFactory {
 
   OrtEp* create_provider(std::span<const OrtKeyValuePairs* const> metadata,
                          const OrtSessionOptions* session, Logger logger) const {
+    gpu::refuse_inherited_gpu();
     const Owned<OrtKeyValuePairs> configuration(
         get<OrtKeyValuePairs*>(api().GetSessionOptionsConfigEntries, session),
         api().ReleaseKeyValuePairs);
@@ -74,11 +77,11 @@ class Factory : public OrtEpFactory {
       logger.warn(fmt::format("\"{}\" is a software adapter: it runs on the CPU, and slowly",
                               adapter.name));
     }
-    return new Provider(*devices_, id, std::move(options), logger);
+    return new Provider(*devices_, id, std::move(options), session, logger);
   }
 
   void fill_function_table() {
-    ort_version_supported = ORT_API_VERSION;
+    ort_version_supported = kApiVersion;
     GetName = [](const OrtEpFactory*) noexcept { return kEpName; };
     GetVendor = [](const OrtEpFactory*) noexcept { return "Fuselage"; };
     GetVendorId = [](const OrtEpFactory*) noexcept { return uint32_t{0}; };
@@ -96,7 +99,9 @@ class Factory : public OrtEpFactory {
       return guarded(
           [&] { *ep = from(self).create_provider({metadata, count}, session, Logger(logger)); });
     };
-    ReleaseEp = [](OrtEpFactory*, OrtEp* ep) noexcept { delete static_cast<Provider*>(ep); };
+    ReleaseEp = [](OrtEpFactory*, OrtEp* ep) noexcept {
+      if (!gpu::gpu_is_inherited()) delete static_cast<Provider*>(ep);
+    };
     CreateAllocator = [](OrtEpFactory* self, const OrtMemoryInfo* memory, const OrtKeyValuePairs*,
                          OrtAllocator** allocator) noexcept {
       return guarded(
@@ -141,7 +146,7 @@ FUSELAGE_EXPORT OrtStatus* CreateEpFactories(const char*, const OrtApiBase* base
   // Asking an older runtime for this API would print and give null.
   const char* const version = base->GetVersionString();
   const bool supported = parse_version(version) >= parse_version(FUSELAGE_MIN_ORT_VERSION);
-  set_api(*base->GetApi(supported ? ORT_API_VERSION : 1));
+  set_api(*base->GetApi(supported ? kApiVersion : 1));
   return guarded([&] {
     fuselage::require(supported, "the WebGPU provider needs ONNX Runtime {} or later; this is {}",
                       FUSELAGE_MIN_ORT_VERSION, version);

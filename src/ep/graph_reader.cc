@@ -8,12 +8,18 @@ namespace {
 
 std::string text_or_empty(const char* text) { return text ? text : ""; }
 
-void read_type(const OrtValueInfo* value, onnx::ValueInfo& info) {
+// Null unless the value is of that kind.
+const OrtTypeInfo* type_if(const OrtValueInfo* value, ONNXType kind) {
   const OrtTypeInfo* type = nullptr;
   // This fails for a value whose type ONNX Runtime could not infer.
   const Owned<OrtStatus> untyped(api().GetValueInfoTypeInfo(value, &type), api().ReleaseStatus);
-  if (untyped || !type) return;
-  if (get<ONNXType>(api().GetOnnxTypeFromTypeInfo, type) != ONNX_TYPE_TENSOR) return;
+  if (untyped || !type) return nullptr;
+  return get<ONNXType>(api().GetOnnxTypeFromTypeInfo, type) == kind ? type : nullptr;
+}
+
+void read_type(const OrtValueInfo* value, onnx::ValueInfo& info) {
+  const OrtTypeInfo* type = type_if(value, ONNX_TYPE_TENSOR);
+  if (!type) return;
   const auto* tensor = get<const OrtTensorTypeAndShapeInfo*>(api().CastTypeInfoToTensorInfo, type);
   info.dtype =
       static_cast<DType>(get<ONNXTensorElementDataType>(api().GetTensorElementType, tensor));
@@ -98,6 +104,18 @@ std::vector<const OrtValueInfo*> outputs_of(const OrtNode* node) {
   return get_all<OrtValueInfo>(api().Node_GetNumOutputs, api().Node_GetOutputs, node);
 }
 
+std::vector<const OrtValueInfo*> implicit_inputs_of(const OrtNode* node) {
+  return get_all<OrtValueInfo>(api().Node_GetNumImplicitInputs, api().Node_GetImplicitInputs, node);
+}
+
+bool is_optional(const OrtValueInfo* value) { return value && type_if(value, ONNX_TYPE_OPTIONAL); }
+
+DType dtype_of(const OrtValueInfo* value) {
+  onnx::ValueInfo info;
+  read_type(value, info);
+  return info.dtype;
+}
+
 std::string name_of(const OrtValueInfo* value) {
   return value ? text_or_empty(get<const char*>(api().GetValueInfoName, value)) : "";
 }
@@ -147,7 +165,8 @@ onnx::Model GraphReader::read_model(const OrtGraph* graph, const OrtNode* fused_
     read_attributes(node, model.nodes.emplace_back(reader.read_signature(node)));
   }
   for (const OrtValueInfo* input : inputs_of(fused_node)) {
-    model.inputs.push_back(reader.port_of(input).value);
+    if (const onnx::Port port = reader.port_of(input); !port.constant)
+      model.inputs.push_back(port.value);
   }
   for (const OrtValueInfo* output : outputs_of(fused_node)) {
     model.outputs.push_back(reader.port_of(output).value);

@@ -15,7 +15,11 @@ std::vector<const OrtNode*> nodes_of(const OrtGraph* graph);
 // Optional inputs and outputs that are left out are null.
 std::vector<const OrtValueInfo*> inputs_of(const OrtNode* node);
 std::vector<const OrtValueInfo*> outputs_of(const OrtNode* node);
+// The outer-scope values that its subgraphs read.
+std::vector<const OrtValueInfo*> implicit_inputs_of(const OrtNode* node);
 std::string name_of(const OrtValueInfo* value);
+DType dtype_of(const OrtValueInfo* value);
+bool is_optional(const OrtValueInfo* value);
 
 // Numbers the values of one graph as it meets them.
 class GraphReader {

@@ -7,14 +7,19 @@
 #include <ranges>
 
 #include "base/error.h"
+#include "gpu/fork.h"
 
 namespace fuselage::ep {
 namespace {
+
+thread_local bool host_memory_wanted = false;
 
 // ONNX Runtime slices tensors by adding to their pointers (Scan does), so each allocation gets a
 // range of addresses. They map no memory and are not reused, so a stale one is an error.
 class AddressSpace {
  public:
+  static constexpr uintptr_t kFirstAddress = uintptr_t{1} << 60;
+
   static AddressSpace& instance() {
     static AddressSpace& space = *new AddressSpace;  // never destroyed: tensors die during exit
     return space;
@@ -25,8 +30,19 @@ class AddressSpace {
     const std::lock_guard lock(mutex_);
     require(span <= UINTPTR_MAX - next_, "no device addresses are left");
     const uintptr_t address = std::exchange(next_, next_ + span);
-    allocations_.emplace_hint(allocations_.end(), address, std::move(storage));
+    allocations_.emplace_hint(allocations_.end(), address,
+                              Allocation{{.storage = storage, .bytes = storage->size()}});
     return reinterpret_cast<void*>(address);
+  }
+
+  // These addresses are real, and far below the others.
+  void* add_host(size_t bytes) {
+    auto memory = std::make_unique_for_overwrite<HostBlock[]>(bytes / sizeof(HostBlock) + 1);
+    std::byte* const start = memory[0].bytes;
+    const std::lock_guard lock(mutex_);
+    allocations_[reinterpret_cast<uintptr_t>(start)] = {{.host = start, .bytes = bytes},
+                                                        std::move(memory)};
+    return start;
   }
 
   void remove(void* address) {
@@ -39,11 +55,10 @@ class AddressSpace {
     const auto address = reinterpret_cast<uintptr_t>(pointer);
     const std::lock_guard lock(mutex_);
     if (auto after = allocations_.upper_bound(address); after != allocations_.begin()) {
-      const auto& [start, storage] = *--after;
+      const auto& [start, allocation] = *--after;
       const size_t offset = address - start;
-      if (offset <= storage->size() && bytes <= storage->size() - offset) {
-        return {.storage = storage, .offset = offset, .bytes = bytes};
-      }
+      const Location& whole = allocation.whole;
+      if (offset <= whole.bytes && bytes <= whole.bytes - offset) return whole.slice(offset, bytes);
     }
     fail(ErrorKind::InvalidArgument,
          "a tensor of {} bytes is not inside any live allocation of the WebGPU provider", bytes);
@@ -53,9 +68,17 @@ class AddressSpace {
   static_assert(sizeof(uintptr_t) == 8);
   static constexpr uintptr_t kAlignment = 256;
 
+  struct alignas(kAlignment) HostBlock {
+    std::byte bytes[kAlignment];
+  };
+  struct Allocation {
+    Location whole;
+    std::unique_ptr<HostBlock[]> host_memory;
+  };
+
   std::mutex mutex_;
-  std::map<uintptr_t, std::shared_ptr<Storage>> allocations_;
-  uintptr_t next_ = uintptr_t{1} << 60;
+  std::map<uintptr_t, Allocation> allocations_;
+  uintptr_t next_ = kFirstAddress;
 };
 
 // Python's "webgpu" means vendor 0. But a runtime with Microsoft's provider built in sends every
@@ -92,11 +115,13 @@ class Allocator : public OrtAllocator {
         id_(id),
         memory_(create_memory_info(id)),
         logger_(logger) {
-    version = ORT_API_VERSION;
+    version = kApiVersion;
     Alloc = Reserve = [](OrtAllocator* self, size_t bytes) noexcept {
       return static_cast<Allocator*>(self)->allocate(bytes);
     };
-    Free = [](OrtAllocator*, void* address) noexcept { AddressSpace::instance().remove(address); };
+    Free = [](OrtAllocator*, void* address) noexcept {
+      if (!gpu::gpu_is_inherited()) AddressSpace::instance().remove(address);
+    };
     Info = [](const OrtAllocator* self) noexcept -> const OrtMemoryInfo* {
       return static_cast<const Allocator*>(self)->memory_.get();
     };
@@ -105,9 +130,12 @@ class Allocator : public OrtAllocator {
  private:
   // GPU memory is taken on first use, where a failure can carry its cause in a status.
   void* allocate(size_t bytes) noexcept {
+    // Likewise, a forked child is refused when it uses the tensor.
+    if (gpu::gpu_is_inherited()) return reinterpret_cast<void*>(AddressSpace::kFirstAddress);
     try {
       constexpr size_t kAbsurd = size_t{1} << 48;
       require(bytes < kAbsurd, "no GPU can hold {} bytes", bytes);
+      if (host_memory_wanted) return AddressSpace::instance().add_host(bytes);
       return AddressSpace::instance().add(std::make_shared<Storage>(devices_->open(id_), bytes));
     } catch (const std::exception& error) {
       logger_.warn(error.what());
@@ -122,6 +150,7 @@ class Allocator : public OrtAllocator {
 };
 
 void copy_tensors(std::span<const OrtValue*> sources, std::span<OrtValue*> targets) {
+  gpu::refuse_inherited_gpu();
   std::vector<Copy> copies;
   for (size_t i = 0; i < sources.size(); ++i) {
     copies.push_back({locate(sources[i]), locate(targets[i])});
@@ -167,6 +196,9 @@ void copy_all(std::span<const Copy> copies) {
   for (auto& [readback, host] : std::views::reverse(readbacks)) readback->finish(host);
 }
 
+HostMemoryScope::HostMemoryScope(bool wanted) { host_memory_wanted = wanted; }
+HostMemoryScope::~HostMemoryScope() { host_memory_wanted = false; }
+
 Owned<OrtMemoryInfo> create_memory_info(size_t device_id) {
   return {get<OrtMemoryInfo*>(api().CreateMemoryInfo_V2, "WebGPU_Buf", OrtMemoryInfoDeviceType_GPU,
                               memory_vendor(), static_cast<int32_t>(device_id),
@@ -185,12 +217,12 @@ OrtAllocator* create_allocator(std::shared_ptr<gpu::DeviceTable> devices,
 }
 
 void release_allocator(OrtAllocator* allocator) noexcept {
-  delete static_cast<Allocator*>(allocator);
+  if (!gpu::gpu_is_inherited()) delete static_cast<Allocator*>(allocator);
 }
 
 OrtDataTransferImpl* create_data_transfer() {
   auto* transfer = new OrtDataTransferImpl{};
-  transfer->ort_version_supported = ORT_API_VERSION;
+  transfer->ort_version_supported = kApiVersion;
   transfer->Release = [](OrtDataTransferImpl* self) noexcept { delete self; };
   transfer->CanCopy = [](const OrtDataTransferImpl*, const OrtMemoryDevice* source,
                          const OrtMemoryDevice* target) noexcept {

@@ -16,6 +16,10 @@ struct Location {
   size_t offset = 0;
   std::byte* host = nullptr;
   size_t bytes = 0;
+
+  Location slice(size_t start, size_t length) const {
+    return {storage, offset + start, host ? host + start : nullptr, length};
+  }
 };
 
 // Throws if the address is not inside a live allocation.
@@ -29,6 +33,15 @@ struct Copy {
 
 // Between any two places. All the reads from one device share one wait.
 void copy_all(std::span<const Copy> copies);
+
+// While one lives, the device tensors that its thread allocates get host memory, if `wanted`.
+class HostMemoryScope {
+ public:
+  explicit HostMemoryScope(bool wanted);
+  ~HostMemoryScope();
+  HostMemoryScope(const HostMemoryScope&) = delete;
+  HostMemoryScope& operator=(const HostMemoryScope&) = delete;
+};
 
 // Describes the memory of a logical device.
 Owned<OrtMemoryInfo> create_memory_info(size_t device_id);

@@ -13,6 +13,10 @@ namespace fuselage::ep {
 
 inline constexpr const char* kEpName = "WebGpuExecutionProvider";
 
+// The oldest runtime's API, whatever the headers' version: no newer function or member is used.
+inline constexpr uint32_t kApiVersion = 24;
+static_assert(kApiVersion <= ORT_API_VERSION);
+
 // Call once before anything else here.
 void set_api(const OrtApi& ort);
 const OrtApi& api();

@@ -3,10 +3,12 @@
 #include <memory>
 #include <span>
 
+#include "ep/capability.h"
 #include "ep/options.h"
 #include "ep/ort.h"
 #include "ep/report.h"
 #include "ep/run_tracker.h"
+#include "ep/supplied_weights.h"
 #include "gpu/device_table.h"
 
 namespace fuselage::ep {
@@ -14,7 +16,8 @@ namespace fuselage::ep {
 // The execution provider of one session, on one device.
 class Provider : public OrtEp {
  public:
-  Provider(gpu::DeviceTable& devices, size_t device_id, Options options, Logger logger);
+  Provider(gpu::DeviceTable& devices, size_t device_id, Options options,
+           const OrtSessionOptions* session, Logger logger);
   ~Provider();
   Provider(const Provider&) = delete;
   Provider& operator=(const Provider&) = delete;
@@ -31,6 +34,8 @@ class Provider : public OrtEp {
   Owned<OrtKernelRegistry> kernels_;
   Report report_;
   RunTracker runs_;
+  SuppliedWeights supplied_;
+  Claim claim_;                           // of the graph last claimed
   std::set<std::string> checked_inputs_;  // ONNX Runtime holds these to their declared shapes
 };
 

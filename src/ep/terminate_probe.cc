@@ -3,6 +3,7 @@
 #include <string_view>
 
 #include "base/error.h"
+#include "ep/helper_session.h"
 
 namespace fuselage::ep {
 namespace {
@@ -16,40 +17,12 @@ constexpr const ORTCHAR_T* kNowhere = L"NUL\\?";
 constexpr const ORTCHAR_T* kNowhere = "/dev/null/";
 #endif
 
-// Protocol buffer fields, with lengths and values below 128.
-std::string text_field(int number, const std::string& text) {
-  return std::string{static_cast<char>(number << 3 | 2), static_cast<char>(text.size())} + text;
-}
-
-std::string integer_field(int number, char value) {
-  return {static_cast<char>(number << 3), value};
-}
-
-// y = Identity(x), for floats.
-std::string identity_model() {
-  const std::string type = text_field(2, text_field(1, integer_field(1, 1)));
-  const std::string node = text_field(1, "x") + text_field(2, "y") + text_field(4, "Identity");
-  const std::string graph = text_field(1, node) + text_field(2, "terminate_probe") +
-                            text_field(11, text_field(1, "x") + type) +
-                            text_field(12, text_field(1, "y") + type);
-  return integer_field(1, 8) + text_field(7, graph) + text_field(8, integer_field(2, 13));
-}
-
 Owned<OrtSession> open_identity() {
-  // This gives the host's environment, which outlives the host's session and so this one.
-  const Owned<OrtEnv> env(get<OrtEnv*>(api().CreateEnv, ORT_LOGGING_LEVEL_WARNING, "fuselage"),
-                          api().ReleaseEnv);
   const Owned<OrtSessionOptions> options(get<OrtSessionOptions*>(api().CreateSessionOptions),
                                          api().ReleaseSessionOptions);
-  check(api().SetIntraOpNumThreads(options.get(), 1));
-  check(api().SetSessionGraphOptimizationLevel(options.get(), ORT_DISABLE_ALL));
-  check(api().SetSessionLogSeverityLevel(options.get(), ORT_LOGGING_LEVEL_FATAL));
   // A session that is profiled ignores a RunOptions that asks for a profile file of each Run.
   check(api().EnableProfiling(options.get(), kNowhere));
-  const std::string model = identity_model();
-  return {get<OrtSession*>(api().CreateSessionFromArray, env.get(), model.data(), model.size(),
-                           options.get()),
-          api().ReleaseSession};
+  return open_helper({.input = "x", .op = "Identity", .output = "y"}, options.get());
 }
 
 Owned<OrtValue> empty_tensor() {

@@ -64,12 +64,13 @@ std::shared_ptr<onnx::Weight> copy_weight(const OrtValue* tensor) {
   return onnx::make_weight(type.dtype, std::move(type.shape), std::move(bytes));
 }
 
-WeightReader::WeightReader(const OrtGraph* graph) {
+WeightReader::WeightReader(const OrtGraph* graph, SuppliedWeights& supplied) : supplied_(supplied) {
   if (const auto* path = get<const ORTCHAR_T*>(api().Graph_GetModelPath, graph)) model_path_ = path;
 }
 
 std::shared_ptr<onnx::Weight> WeightReader::read(const OrtValueInfo* initializer,
                                                  const onnx::ValueInfo& declared) {
+  if (supplied_.has(declared.name)) return supplied_.read(declared.name, declared.dtype);
   const Owned<OrtExternalInitializerInfo> external(
       get<OrtExternalInitializerInfo*>(api().ValueInfo_GetExternalInitializerInfo, initializer),
       api().ReleaseExternalInitializerInfo);
@@ -123,8 +124,9 @@ std::shared_ptr<onnx::Weight> WeightReader::read_lazily(const OrtExternalInitial
     elements *= dim.size;
   }
   const auto start = static_cast<uint64_t>(api().ExternalInitializerInfo_GetFileOffset(external));
-  const size_t size = api().ExternalInitializerInfo_GetByteSize(external);
-  if (size != static_cast<size_t>(byte_size(declared.dtype, elements))) return nullptr;
+  const auto size = static_cast<size_t>(byte_size(declared.dtype, elements));
+  const size_t stated = api().ExternalInitializerInfo_GetByteSize(external);  // 0 if left out
+  if (stated != 0 && stated != size) return nullptr;
   const std::shared_ptr<File> file = open(api().ExternalInitializerInfo_GetFilePath(external));
   if (!file || !file->holds(start, size)) return nullptr;
   weight->read = [file, start, size, name = declared.name](size_t offset,

@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "ep/ort.h"
+#include "ep/supplied_weights.h"
 #include "onnx/model.h"
 
 namespace fuselage::ep {
@@ -20,7 +21,7 @@ std::shared_ptr<onnx::Weight> copy_weight(const OrtValue* tensor);
 
 class WeightReader {
  public:
-  explicit WeightReader(const OrtGraph* graph);
+  WeightReader(const OrtGraph* graph, SuppliedWeights& supplied);
   ~WeightReader();
   WeightReader(const WeightReader&) = delete;
   WeightReader& operator=(const WeightReader&) = delete;
@@ -40,6 +41,7 @@ class WeightReader {
                                             const onnx::ValueInfo& declared);
   std::shared_ptr<File> open(const std::filesystem::path& relative);
 
+  SuppliedWeights& supplied_;
   std::filesystem::path model_path_;
   std::map<std::filesystem::path, std::shared_ptr<File>> files_;
   std::vector<std::shared_ptr<Loan>> loans_;

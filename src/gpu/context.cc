@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <thread>
+#include <tuple>
 #include <vector>
 
 #include "base/error.h"
@@ -62,6 +63,19 @@ int64_t count_dispatches(std::span<const Command> commands) {
   return std::ranges::count_if(commands, [](const Command& c) { return c.pipeline != nullptr; });
 }
 
+Instance::Instance(std::string_view fault_setting) : faults(fault_setting) {
+  watch_for_forks();
+  FbInstance* created = nullptr;
+  check(fb_instance_create(&created, &adapter_count), "listing GPUs");
+  handle.reset(created);
+  watch_for_exit();
+}
+
+Instance::~Instance() {
+  // Releasing it would wait for threads that only the parent has.
+  if (made_at_fork_depth != fork_depth()) std::ignore = handle.release();
+}
+
 Context::Context(std::shared_ptr<Instance> instance, Adapter adapter)
     : instance_(std::move(instance)), adapter_(std::move(adapter)) {
   const std::string action = fmt::format("opening the GPU \"{}\"", adapter_.name);
@@ -75,6 +89,7 @@ Context::Context(std::shared_ptr<Instance> instance, Adapter adapter)
          info.device_id);
   }
   if (faults().fires(Fault::Open)) fail(ErrorKind::Internal, "{} failed: injected fault", action);
+  note_gpu_opened();
   FbDevice* device = nullptr;
   check(fb_device_open(instance_->handle.get(), index, &device), action);
   device_.reset(device);

@@ -8,15 +8,20 @@
 #include "gpu/adapter.h"
 #include "gpu/device.h"
 #include "gpu/fault.h"
+#include "gpu/fork.h"
 #include "gpu/handle.h"
 
 namespace fuselage::gpu {
 
 struct Instance {
-  explicit Instance(std::string_view fault_setting) : faults(fault_setting) {}
+  // Loads the drivers.
+  explicit Instance(std::string_view fault_setting);
+  ~Instance();
 
   Handle<FbInstance, fb_instance_release> handle;
   FaultInjector faults;
+  uint32_t adapter_count = 0;
+  const int made_at_fork_depth = fork_depth();
 };
 
 class Context;

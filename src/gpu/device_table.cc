@@ -65,12 +65,8 @@ SoftwarePolicy software_policy() {
 }  // namespace
 
 DeviceTable::DeviceTable(SoftwarePolicy policy, std::string_view fault_setting)
-    : instance_(std::make_shared<Instance>(fault_setting)) {
-  FbInstance* handle = nullptr;
-  uint32_t count = 0;
-  check(fb_instance_create(&handle, &count), "listing GPUs");
-  instance_->handle.reset(handle);
-  watch_for_exit();
+    : instance_(std::make_shared<Instance>(fault_setting)), fault_setting_(fault_setting) {
+  const uint32_t count = instance_->adapter_count;
   for (uint32_t index = 0; index < count; ++index) adapters_.push_back(describe(*instance_, index));
   found_any_ = count > 0;
   adapters_ = choose_adapters(std::move(adapters_), policy);
@@ -78,6 +74,7 @@ DeviceTable::DeviceTable(SoftwarePolicy policy, std::string_view fault_setting)
 }
 
 std::shared_ptr<DeviceTable> DeviceTable::shared() {
+  refuse_inherited_gpu();
   struct Shared {
     std::mutex mutex;
     std::weak_ptr<DeviceTable> table;
@@ -118,8 +115,22 @@ std::shared_ptr<Device> DeviceTable::open(size_t id) {
   Slot& chosen = slot(id);
   const std::lock_guard lock(chosen.mutex);
   if (chosen.device && chosen.device->lost()) chosen.device.reset();
-  if (!chosen.device) chosen.device = open_device(instance_, adapters_[id]);
+  if (!chosen.device) {
+    chosen.device = instance_->made_at_fork_depth == fork_depth()
+                        ? open_device(instance_, adapters_[id])
+                        : open_after_fork(adapters_[id]);
+  }
   return chosen.device;
+}
+
+// The parent only listed the GPUs, so a driver may be able to start afresh.
+std::shared_ptr<Device> DeviceTable::open_after_fork(const Adapter& adapter) {
+  try {
+    return open_device(std::make_shared<Instance>(fault_setting_), adapter);
+  } catch (const Error& error) {
+    fail(error.kind(), "{}. This process is a fork, which the driver may not allow; {}",
+         error.what(), kForkAdvice);
+  }
 }
 
 bool DeviceTable::first_use(size_t id) {

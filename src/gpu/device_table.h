@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <mutex>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -38,8 +39,10 @@ class DeviceTable {
   };
 
   Slot& slot(size_t id);
+  std::shared_ptr<Device> open_after_fork(const Adapter& adapter);
 
   std::shared_ptr<Instance> instance_;
+  std::string fault_setting_;
   bool found_any_ = false;
   std::vector<Adapter> adapters_;
   std::vector<Slot> slots_;

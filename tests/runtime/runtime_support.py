@@ -7,8 +7,6 @@ crash must fail one test only. So each scenario runs in a process of its own, wi
 import importlib
 import json
 import os
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
@@ -16,28 +14,14 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 
+from child_process import in_child as in_child
+
 EP_NAME = "WebGpuExecutionProvider"
 REGISTRATION = "fuselage"
 AFFINE = """g (float[N] x) => (float[N] y) <float[1] two = {2}> {
     doubled = Add(x, x)
     y = Add(doubled, two)
 }"""
-
-
-def in_child(scenario, *arguments, env=None, seconds=60):
-    """Call a module-level function in a new process, and return what it logged."""
-    command = [sys.executable, __file__, scenario.__module__, scenario.__name__]
-    merged = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)} | (env or {})
-    result = subprocess.run(
-        [*command, json.dumps(arguments)],
-        env={name: value for name, value in merged.items() if value is not None},
-        capture_output=True,
-        text=True,
-        timeout=seconds,
-        check=False,
-    )
-    assert result.returncode == 0, f"exit code {result.returncode}\n{result.stderr}"
-    return result.stderr
 
 
 def register():
@@ -95,7 +79,3 @@ def growth(devices, action):
         {name: new[name] - old[name] for name in new if name != "name"}
         for old, new in zip(before, after, strict=True)
     ]
-
-
-if __name__ == "__main__":
-    getattr(importlib.import_module(sys.argv[1]), sys.argv[2])(*json.loads(sys.argv[3]))
