@@ -104,7 +104,6 @@ def test_gated_norm_activations(activation):
 @pytest.mark.parametrize(
     ("op", "shapes", "outputs", "attributes"),
     [
-        
         ("CausalConvWithState", [(2, 6, 9), (6, 1, 70), (6,)], "y,state", {"activation": "silu"}),
         (
             "LinearAttention",
@@ -169,7 +168,7 @@ def test_experts(bits, block, zeros, routed, normalize):
         if zeros:
             weights["z" + layer] = random_bytes(*shape[:-1], shape[-1] * bits // 8)
     inputs = {"x": random(1, 3, width), "logits": random(3, experts)}
-    inputs |= {"shares": abs(random(3, experts, seed=1))} if routed else {}
+    inputs |= {"shares": random(3, experts, seed=1) + 0.5} if routed else {}
     names = [
         "x",
         "logits",

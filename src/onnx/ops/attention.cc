@@ -57,8 +57,8 @@ void attention(Lowering& c) {
   require(c.has_input(4) == c.has_input(5), "past_key and past_value must be given together");
   HeadAttention a{heads_of(0, "q_num_heads", "the query"),
                   after_past(c, 4, heads_of(1, "kv_num_heads", "the key")),
-                  after_past(c, 5, heads_of(2, "kv_num_heads", "the value")),
-                  c.node.real("scale", 0.0F)};
+                  after_past(c, 5, heads_of(2, "kv_num_heads", "the value"))};
+  if (c.node.has("scale")) a.scale = c.node.real("scale");
   a.zero_if_all_masked = true;
   a.add_softcap(c.node.real("softcap", 0.0F));
   if (c.has_input(3)) a.steps.push_back(padded_mask(c.input(3), a.score_shape()));
@@ -102,7 +102,7 @@ ScoreStep key_mask(Value mask, const Shape& scores, float filter) {
 }
 
 void apply_options(Lowering& c, HeadAttention& a, size_t mask, const Dim& past) {
-  a.scale = c.node.real("scale", 0.0F);
+  a.scale = microsoft_scale(c.node);
   if (c.has_input(5)) a.add_bias(c.input(5));
   if (c.has_input(mask)) {
     a.steps.push_back(

@@ -128,7 +128,9 @@ Value mixture_of_experts(Lowering& c) {
   require(results.dim(2) == input.dim(-1), "the experts' results are not as wide as the input");
   const Value shares = shares_of(c, logits, chosen);
   const auto term = [&](const Index& i, const Index& r) {
-    return results.at({i[0], r[0], i[1]}) * shares.at({i[0], r[0]});
+    // The CPU provider leaves out an expert whose share is not positive.
+    const Expr share = shares.at({i[0], r[0]});
+    return select(share <= 0.0F, 0.0F, results.at({i[0], r[0], i[1]}) * share);
   };
   return reshape(
       reduce(c.graph, Reducer::Sum, input.dtype(), {tokens, input.dim(-1)}, {choices}, term),

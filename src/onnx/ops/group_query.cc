@@ -166,7 +166,7 @@ void group_query_attention(Lowering& c) {
   a.key = slice(c.outputs[1], 2, 0, lengths.longest());
   a.value = slice(c.outputs[2], 2, 0, lengths.longest());
 
-  a.scale = c.node.real("scale", 0.0F);
+  a.scale = microsoft_scale(c.node);
   a.zero_if_all_masked = true;
   a.add_softcap(c.node.real("softcap", 0.0F));
   if (c.has_input(kBias)) a.add_bias(slice(c.input(kBias), -1, 0, lengths.longest()));

@@ -22,7 +22,7 @@ Attention flat_form(const HeadAttention& h, size_t step_count) {
     };
   };
   const Dim depth = h.query.dim(3).pin();
-  const float scale = h.scale != 0 ? h.scale : 1 / std::sqrt(static_cast<float>(depth.hint()));
+  const float scale = h.scale.value_or(1 / std::sqrt(static_cast<float>(depth.hint())));
   const auto score = [&h, heads, scale, step_count](const Expr& product, const Index& i) {
     Expr result = product * scale;
     for (size_t step = 0; step < step_count; ++step)
@@ -124,6 +124,11 @@ Value HeadAttention::scores(size_t step_count, bool hide_invisible) const {
 Value HeadAttention::weights() const {
   return reshape(attention_weights(query.graph(), query.dtype(), flat_form(*this, steps.size())),
                  score_shape());
+}
+
+std::optional<float> microsoft_scale(const Node& node) {
+  const float scale = node.real("scale", 0.0F);
+  return scale != 0 ? std::optional(scale) : std::nullopt;
 }
 
 HeadAttention grouped_heads(const Node& node, Value query, Value key, Value value) {

@@ -26,7 +26,7 @@ struct HeadAttention {
   Value query;
   Value key;
   Value value;
-  float scale = 0;  // 0 stands for 1 / sqrt(depth)
+  std::optional<float> scale;  // 1 / sqrt(depth) if there is none
   std::vector<ScoreStep> steps;
   std::function<KeyRange(const Expr& batch, const Expr& query)> visible;
   std::function<Expr(const Expr& head)> sink;
@@ -43,6 +43,8 @@ struct HeadAttention {
   Value weights() const;
 };
 
+// The attribute of Microsoft's operators, in which 0 stands for none.
+std::optional<float> microsoft_scale(const Node& node);
 // Split by the node's num_heads and kv_num_heads. Without a key, the query holds all three.
 HeadAttention grouped_heads(const Node& node, Value query, Value key, Value value);
 // Applies an RMS normalisation to each head of the query and of the key.

@@ -107,7 +107,7 @@ void paged_attention(Lowering& c) {
   a.key = append(kKeyCache, 1, a.key);
   a.value = append(kValueCache, 2, a.value);
 
-  a.scale = c.node.real("scale", 0.0F);
+  a.scale = microsoft_scale(c.node);
   a.add_softcap(c.node.real("softcap", 0.0F));
   const int64_t window = std::min(c.node.integer("local_window_size", -1), kMaxElements);
   a.visible = [&](const Expr& token, const Expr&) {
