@@ -132,6 +132,7 @@ onnx::Port GraphReader::port_of(const OrtValueInfo* value) {
           .constant = get<bool>(api().ValueInfo_IsConstantInitializer, value),
           .rank = info.shape ? static_cast<int>(info.shape->size()) : -1,
           .name = info.name};
+  if (port.rank > 0) port.last_size = info.shape->back().size;
   if (port.constant) constants_.emplace_back(port.value, value);
   values_.push_back(std::move(info));
   return port;

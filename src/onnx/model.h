@@ -40,6 +40,7 @@ struct Port {
   bool constant = false;  // a constant initializer
   int rank = -1;          // negative where unknown
   std::string name;
+  int64_t last_size = -1;  // of the last axis; negative where unknown
 };
 
 struct Node {

@@ -166,7 +166,7 @@ def test_spelled_out_decoding_uses_one_kernel_as_the_cache_grows():
 
 def test_a_scale_of_zero_is_the_default_only_for_microsoft():
     inputs = {name: random(1, 3, 8, seed=seed) for seed, name in enumerate("qkv")}
-    check(node("Attention", "q,k,v", q_num_heads=2, kv_num_heads=2, scale=0.0), inputs, opset=23)
+    check(node("Attention", "q,k,v", q_num_heads=2, kv_num_heads=2, scale=0.0), inputs, opset=25)
     check(node("MultiHeadAttention", "q,k,v", num_heads=2, scale=0.0, **MS), inputs)
 
 

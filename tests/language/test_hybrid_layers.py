@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from harness import Session, assert_close, check, make_model, node, random
+from harness import Session, assert_close, assert_matches_cpu, check, make_model, node, random
 
 MS = {"domain": "com.microsoft"}
 
@@ -34,6 +34,15 @@ def test_linear_attention(rule, query_heads, key_heads, tokens, decay, past):
     attributes = {"q_num_heads": query_heads, "kv_num_heads": 2, "update_rule": rule}
     attention = node("LinearAttention", names, "y,state", **attributes, **MS)
     check(attention, {name: x for name, x in inputs.items() if x is not None}, outputs="y,state")
+
+
+@pytest.mark.parametrize("domain", ["", "com.microsoft"])
+def test_linear_attention_with_heads_too_deep_for_the_kernel(domain):
+    inputs = {"q": random(1, 2, 520), "k": random(1, 2, 520, seed=1), "v": random(1, 2, 3)}
+    attributes = {"q_num_heads": 1, "kv_num_heads": 1, "update_rule": "linear", "domain": domain}
+    attention = node("LinearAttention", "q,k,v", "y,state", **attributes)
+    model = make_model(attention, inputs, outputs="y,state", opset=27)
+    assert_matches_cpu(Session(model, fallback=True), model, inputs)
 
 
 @pytest.mark.parametrize(

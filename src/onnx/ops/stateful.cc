@@ -107,6 +107,12 @@ void causal_conv_with_state(Lowering& c) {
   c.set(1, as_given(slice(all, 2, x.dim(2), state[2])));
 }
 
+Reason decline_deep_heads(const Node& node) {
+  const int64_t heads = std::max<int64_t>(node.integer("q_num_heads", 1), 1);
+  if (node.inputs.empty() || node.inputs[0].last_size / heads <= kMaxStateDepth) return {};
+  return fmt::format("its heads have more than {} elements", kMaxStateDepth);
+}
+
 }  // namespace
 
 void add_stateful(OperatorTable& t) {
@@ -123,7 +129,8 @@ void add_stateful(OperatorTable& t) {
         .opsets(version, version)
         .ports(6, 2)
         .reads("kv_num_heads q_num_heads scale update_rule=linear|gated|delta|gated_delta")
-        .ignores("chunk_size state_window=0");
+        .ignores("chunk_size state_window=0")
+        .decline = decline_deep_heads;
   }
 }
 
