@@ -37,9 +37,13 @@ class Synthesiser(nn.Module):
             if parametrize.is_parametrized(layer):
                 parametrize.remove_parametrizations(layer, "weight")
         randomize(self, GAIN)
-        with torch.no_grad():  # About three frames a phoneme, as in speech.
-            self.vits.duration_predictor.flows[0].translate.fill_(-0.7)
-            self.vits.duration_predictor.flows[0].log_scale.fill_(0)
+        self.requires_grad_(False)
+        # Otherwise the signal fades, and the audio shows little but the last layers' biases.
+        for upsampler in self.vits.decoder.upsampler:
+            upsampler.weight *= 3.5
+        # About three frames a phoneme, as in speech.
+        self.vits.duration_predictor.flows[0].translate.fill_(-0.7)
+        self.vits.duration_predictor.flows[0].log_scale.fill_(0)
 
     def forward(self, phonemes: Tensor, lengths: Tensor, scales: Tensor) -> Tensor:
         noise, slowness, duration_noise = scales[0], scales[1], scales[2]
@@ -79,7 +83,7 @@ def export_synthesiser(phonemes: int, inputs: Tensors, folder: Path) -> None:
     silence_exporter()
     torch.manual_seed(0)
     torch.onnx.export(
-        Synthesiser(phonemes).eval().requires_grad_(False),
+        Synthesiser(phonemes).eval(),
         tuple(torch.from_numpy(value) for value in inputs.values()),
         folder / MODEL_FILE,
         input_names=list(inputs),

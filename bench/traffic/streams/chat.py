@@ -28,6 +28,7 @@ FIRST_PROMPTS = (37, 5, 250, 1520, 4000, 700)
 
 class _Genai(Server):
     def __init__(self, provider: Provider) -> None:
+        os.environ["ORT_DISABLE_TELEMETRY"] = "1"
         import onnxruntime_genai as genai  # Only this stream needs it.
 
         self.device = ""
