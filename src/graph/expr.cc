@@ -160,6 +160,7 @@ Expr Expr::real(double value, Type type) {
 
 Expr Expr::var(int position, const Dim& extent) {
   require(position < 64, "an operation spans more than 64 axes");
+  require(extent >= 0, "an axis has a negative size, {}", extent.hint());
   if (extent.is(1)) return 0;
   return Expr(ExprNode{.op = Op::Var,
                        .type = Type::Index,

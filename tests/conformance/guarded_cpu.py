@@ -19,6 +19,7 @@ MEMORY_BYTES = 2 << 30
 class CpuResult:
     loads: bool
     outputs: list | None = None
+    loading_crashes: bool = False
 
 
 def _attempt(source, inputs):
@@ -30,7 +31,7 @@ def _attempt(source, inputs):
     signal.alarm(SECONDS)
     try:
         session = ort.InferenceSession(source, settings, ["CPUExecutionProvider"])
-        return CpuResult(True, run_typed(session, inputs))
+        return CpuResult(True, inputs and run_typed(session, inputs))
     except Exception:
         return CpuResult(session is not None)
     finally:
@@ -42,12 +43,13 @@ class GuardedCpu:
         self._pool = None
 
     def run(self, model, inputs):
+        """Without inputs it only loads the model."""
         self._pool = self._pool or ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
         try:
             return self._pool.submit(_attempt, model.SerializeToString(), inputs).result()
         except BrokenProcessPool:
             self.close()
-            return CpuResult(False)
+            return self.run(model, None) if inputs else CpuResult(False, loading_crashes=True)
 
     def close(self):
         if self._pool:

@@ -262,6 +262,22 @@ def test_from_opset_23_the_scale_gives_the_precision_of_the_division(name, opset
     check_bits([node("QuantizeLinear", "x,s,z")], {"x": x}, weights, opset=opset)
 
 
+@pytest.mark.parametrize("name", ALL_TYPES)
+def test_codes_pass_through_control_flow(name):
+    x = some_codes(name, 3, 7)
+    branches = {
+        f"{branch}_branch": helper.make_graph(
+            [node(op, "x", branch)],
+            branch,
+            [],
+            [helper.make_tensor_value_info(branch, number(name), None)],
+        )
+        for branch, op in (("then", "Transpose"), ("else", "Identity"))
+    }
+    inputs = {"x": x, "c": np.array(True)}
+    assert_same_bits(run(model_of([node("If", "c", **branches)], inputs), inputs)[0], x.T)
+
+
 def test_an_operator_that_would_take_codes_for_numbers_is_declined():
     q = some_codes("FLOAT8E4M3FN", 4, 4)
     weights = {"s": np.float32(1), "z": np.zeros((), q.dtype)}

@@ -39,6 +39,13 @@ def test_dynamic(x):
     check(node("DynamicQuantizeLinear", "x", "y,s,z"), {"x": x}, outputs="y,s,z")
 
 
+def test_a_nan_does_not_decide_the_dynamic_range():
+    inputs = {"x": np.float32([-1, -2.1, np.nan, -4])}
+    model = make_model(node("DynamicQuantizeLinear", "x", "y,s,z"), inputs, outputs="y,s,z")
+    y, scale, zero_point = Session(model).run(inputs)
+    assert (y[[0, 1, 3]].tolist(), scale, zero_point) == ([191, 121, 0], np.float32(4) / 255, 255)
+
+
 @pytest.mark.parametrize("device", ["full", "minimal"])
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8])
 def test_integer_sums_stay_exact_beyond_24_bits(device, dtype):

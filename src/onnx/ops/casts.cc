@@ -12,6 +12,8 @@ Rounding rounding_of(const Node& node) {
   return mode == "up" ? Rounding::Up : mode == "down" ? Rounding::Down : Rounding::Nearest;
 }
 
+bool saturates(const Node& node) { return node.flag("saturate", true); }
+
 // With ties away from zero. Adding a half first would itself round.
 Expr nearest_integer(const Expr& x) {
   const Expr whole = cast(Type::I32, x);
@@ -23,9 +25,8 @@ Expr converted(const Node& node, DType from, DType to, const Expr& element) {
   // To the CPU provider an 8-bit float is true unless its code is 0.
   if (to == DType::Bool && bit_width(from) == 8) return cast(Type::Bool, element);
   const Expr x = number_of(from, element);
-  if (to == DType::F8E8M0)
-    return power_of_two_code(x, rounding_of(node), node.integer("saturate", 1) != 0);
-  if (is_minifloat(to)) return minifloat_code(to, x, node.integer("saturate", 1) != 0);
+  if (to == DType::F8E8M0) return power_of_two_code(x, rounding_of(node), saturates(node));
+  if (is_minifloat(to)) return minifloat_code(to, x, saturates(node));
   // Unlike wider integers, those below a byte take the nearest value.
   return convert(to, bit_width(to) < 8 && x.type() == Type::F32 ? nearest_integer(x) : x);
 }
@@ -67,7 +68,7 @@ Reason differs_in_width(const Node& node) {
 }  // namespace
 
 void add_casts(OperatorTable& t) {
-  constexpr std::string_view kRounding = "round_mode=up|down|nearest saturate";
+  constexpr std::string_view kRounding = "round_mode=up|down|nearest saturate?";
   t.add_value("BitCast", reinterpret).opsets(1, 26).ignores("to").low_bits().float64().decline =
       differs_in_width;
   t.add_value("Cast", cast_elements)

@@ -73,7 +73,7 @@ Value quantize_linear(Lowering& c) {
     if (!is_minifloat(to)) return saturate(to, ratio, zero_point(i));
     // As on the CPU provider, the zero point of an 8-bit float gives only the type.
     if (bit_width(to) < 8 && c.has_input(2)) ratio = ratio + zero_point(i);
-    return minifloat_code(to, ratio, c.node.integer("saturate", 1) != 0);
+    return minifloat_code(to, ratio, c.node.flag("saturate", true));
   });
 }
 
@@ -99,9 +99,11 @@ Value dequantize_linear(Lowering& c) {
 void dynamic_quantize_linear(Lowering& c) {
   const Value x = c.input(0);
   // How far the range reaches below and above zero, in one dispatch.
-  const Value extent =
-      reduce(c.graph, Reducer::Max, DType::F32, {2}, x.shape(),
-             [&](const Index& i, const Index& r) { return select(i[0] < 1, -x.at(r), x.at(r)); });
+  const Value extent = reduce(
+      c.graph, Reducer::Max, DType::F32, {2}, x.shape(), [&](const Index& i, const Index& r) {
+        // As on the CPU provider, a NaN has no say in it.
+        return select(is_nan(x.at(r)), 0.0F, select(i[0] < 1, -x.at(r), x.at(r)));
+      });
   const Value parameters = c.graph.map(
       DType::F32, {2},
       [&](const Index& i) {
@@ -237,7 +239,7 @@ void add_quantization(OperatorTable& t) {
         .opsets(1, newest)
         .low_bits()
         .ports(3)
-        .reads("axis block_size precision saturate")
+        .reads("axis block_size precision saturate?")
         .ignores("output_dtype");
   }
   t.add_value("ConvInteger", [](Lowering& c) { return integer_conv(c, kIntegerPorts); })
