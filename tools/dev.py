@@ -4,6 +4,7 @@
 import argparse
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -19,11 +20,26 @@ from workspace import BUILD, ROOT, VENV, VirtualEnvironment, prepended, run
 
 # PyTorch is large, so it stays out of the environment that everyone needs.
 MODELS_VENV = VirtualEnvironment(BUILD / "models-venv")
+HOST_TESTS = ("tests/runtime", "tests/boundary")
+# These take longest, and test the GPU's side more than ONNX Runtime's.
+NOT_BY_DEFAULT = ("-k", "not (test_disk_cache or test_limits or test_threads)")
 
 
 def runtime_environment() -> dict[str, str]:
     downloads = {"HF_HOME": os.environ.get("HF_HOME", str(BUILD / "huggingface"))}
     return native.library_environment() | vulkan_environment() | downloads
+
+
+def oldest_runtime_environment() -> dict[str, str]:
+    """Put the oldest supported ONNX Runtime ahead of the environment's own."""
+    version = (ROOT / "MIN_ONNXRUNTIME_VERSION").read_text().strip()
+    folder = BUILD / "deps" / "pypi" / f"onnxruntime-{version}"
+    if not (folder / f"onnxruntime-{version}.dist-info").is_dir():
+        shutil.rmtree(folder, ignore_errors=True)
+        pip = ("-m", "pip", "install", "--quiet", "--no-deps", "--target", folder)
+        run(VENV.python, *pip, f"onnxruntime=={version}")
+    env = runtime_environment()
+    return env | {"PYTHONPATH": os.pathsep.join([str(folder), env["PYTHONPATH"]])}
 
 
 def demo(arguments: list[str]) -> None:
@@ -41,9 +57,19 @@ def test(arguments: list[str]) -> None:
     env = runtime_environment()
     run("ctest", "--test-dir", native.BUILD_FOLDER, "--output-on-failure", "-j2", env=env)
     run(VENV.python, "-m", "pytest", "-n2", *arguments, env=env)
+    if not arguments:
+        test_oldest(list(NOT_BY_DEFAULT))
     if sys.platform != "win32":
         sanitize([])
     lint.check_built_sources()
+
+
+def test_oldest(arguments: list[str]) -> None:
+    """run the runtime and boundary tests on the oldest ONNX Runtime; takes pytest's arguments"""
+    VENV.require("build", "demo", "test")
+    native.build(native.LIBRARY_TARGET)
+    pytest = ["-m", "pytest", "-n2", *HOST_TESTS, *arguments]
+    run(VENV.python, *pytest, env=oldest_runtime_environment())
 
 
 def sanitize(arguments: list[str]) -> None:
@@ -114,6 +140,7 @@ def stdout_to_stderr() -> Iterator[None]:
 COMMANDS = {
     "demo": demo,
     "test": test,
+    "test-oldest": test_oldest,
     "test-models": test_models,
     "sanitize": sanitize,
     "bench": bench,

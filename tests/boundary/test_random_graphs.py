@@ -14,7 +14,7 @@ from random_graphs import RandomModel
 from child_process import in_child
 
 COUNT = int(os.environ.get("FUSELAGE_BOUNDARY_GRAPHS", "200"))
-BATCH = 100
+BATCH = max(100, COUNT // 5)  # Each process compiles its shaders anew.
 
 
 def compare(seed, folder):
@@ -56,7 +56,7 @@ def _compare_batch(first):
 
 @pytest.mark.parametrize("first", range(0, COUNT, BATCH))
 def test_random_graphs(first):
-    totals = json.loads(in_child(_compare_batch, first, seconds=600).splitlines()[-1])
+    totals = json.loads(in_child(_compare_batch, first, seconds=6 * BATCH).splitlines()[-1])
     print(totals)
     assert totals["ours"] > 0.4 * (totals["ours"] + totals["declined"])
     assert totals["used_the_gpu"] > 0.7 * BATCH

@@ -1,6 +1,7 @@
 """One build beside other versions of ONNX Runtime, and beside other providers."""
 
 import json
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -8,7 +9,8 @@ from pathlib import Path
 import pytest
 from packaging_support import MIN_ORT, ROOT, downloaded, linux_only, python_path, run
 
-from workspace import conda_prefix
+import native
+from workspace import BUILD, conda_prefix
 
 pytestmark = pytest.mark.slow
 
@@ -35,6 +37,24 @@ def test_oldest_and_newest_runtime(site, model, requirement):
     assert "2 of 2 nodes run on the GPU" in run(*FUSELAGE, "check", model, env=env).stdout
     suites = (ROOT / "tests/tools", ROOT / "tests/runtime")
     run(sys.executable, "-m", "pytest", "-q", "--tb=short", *suites, env=env)
+
+
+def test_a_build_with_newer_headers_runs_on_the_oldest_runtime(onnxruntime_root, model):
+    folder = BUILD / "newer-headers"
+    header = next(onnxruntime_root.glob("include/**/onnxruntime_c_api.h"))
+    headers = shutil.copytree(header.parent, folder / "headers", dirs_exist_ok=True)
+    text, count = re.subn(r"(#define ORT_API_VERSION) \d+", r"\1 999", header.read_text("utf-8"))
+    assert count == 1
+    (headers / header.name).write_text(text, "utf-8")
+    cache = (native.BUILD_FOLDER / "CMakeCache.txt").read_text("utf-8")
+    shared = re.findall(r"^FUSELAGE_(?:CARGO|CARGO_DIR|FMT_HEADERS):.*", cache, re.MULTILINE)
+    settings = [*shared, f"FUSELAGE_ORT_HEADERS={headers}", "CMAKE_BUILD_TYPE=None"]
+    run("cmake", "-S", ROOT, "-B", folder, "-G", "Ninja", *(f"-D{line}" for line in settings))
+    run("cmake", "--build", folder, "--parallel", "2", seconds=3600)
+    env = python_path(native.SITE, downloaded("--no-deps", f"onnxruntime=={MIN_ORT}"))
+    env["FUSELAGE_LIBRARY"] = folder / native.LIBRARY_NAME
+    assert json.loads(run(*FUSELAGE, "devices", "--json", env=env).stdout)["onnxruntime"] == MIN_ORT
+    assert "2 of 2 nodes run on the GPU" in run(*FUSELAGE, "check", model, env=env).stdout
 
 
 @pytest.mark.parametrize(
