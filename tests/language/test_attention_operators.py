@@ -2,8 +2,18 @@
 
 import numpy as np
 import pytest
+from onnx import TensorProto
 
-from harness import Session, assert_close, assert_matches_cpu, check, make_model, node, random
+from harness import (
+    Session,
+    assert_close,
+    assert_matches_cpu,
+    check,
+    cpu_session,
+    make_model,
+    node,
+    random,
+)
 
 MS = {"domain": "com.microsoft"}
 
@@ -168,6 +178,18 @@ def test_a_scale_of_zero_is_the_default_only_for_microsoft():
     inputs = {name: random(1, 3, 8, seed=seed) for seed, name in enumerate("qkv")}
     check(node("Attention", "q,k,v", q_num_heads=2, kv_num_heads=2, scale=0.0), inputs, opset=25)
     check(node("MultiHeadAttention", "q,k,v", num_heads=2, scale=0.0, **MS), inputs)
+
+
+def test_unidirectional_attention_to_more_keys_than_queries():
+    inputs = {"q": random(2, 3, 8), "k": random(2, 5, 8), "v": random(2, 5, 12)}
+    attention = node(
+        "MultiHeadAttention", "q,k,v", "y,,,scores", num_heads=2, unidirectional=1, **MS
+    )
+    model = make_model(attention, inputs, outputs="y,scores")
+    model.graph.output[1].type.tensor_type.elem_type = TensorProto.FLOAT
+    actual, expected = Session(model).run(inputs), cpu_session(model).run(None, inputs)
+    assert_close(actual[0], expected[0])
+    np.testing.assert_allclose(actual[1], expected[1], atol=2e-5)
 
 
 def test_a_causal_window_of_one():

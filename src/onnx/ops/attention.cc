@@ -8,10 +8,6 @@ Value after_past(Lowering& c, size_t past, Value x) {
   return c.has_input(past) ? concat({c.input(past), x}, 2) : x;
 }
 
-auto causal(const Dim& past) {
-  return [past](const Expr&, const Expr& query) { return KeyRange{0, query + past + 1}; };
-}
-
 // Keys beyond the mask's last axis are hidden.
 ScoreStep padded_mask(Value mask, Shape shape) {
   require(mask.rank() > 0 && mask.dim(-1) <= shape[3], "the mask is longer than the keys");
@@ -108,7 +104,14 @@ void apply_options(Lowering& c, HeadAttention& a, size_t mask, const Dim& past) 
     a.steps.push_back(
         key_mask(c.input(mask), a.score_shape(), c.node.real("mask_filter_value", -10000.0F)));
   }
-  if (c.node.flag("unidirectional") && a.query.dim(2) > 1) a.visible = causal(past);
+  const Dim queries = a.query.dim(2);
+  const Dim keys = a.key.dim(2);
+  if (!c.node.flag("unidirectional") || queries <= 1) return;
+  // Where there are more keys than tokens, the CPU provider lets the last query see them all.
+  a.visible = [=, surplus = keys > past + queries](const Expr&, const Expr& query) {
+    const Expr end = query + past + 1;
+    return KeyRange{0, surplus ? select(query < queries - 1, end, keys) : end};
+  };
 }
 
 void projected_attention(Lowering& c) {
@@ -183,7 +186,11 @@ void multi_head_attention(Lowering& c) {
   c.set(0, join_heads(a.result()));
   c.set(1, a.key);
   c.set(2, a.value);
-  if (c.node.has_output(3)) c.set(3, a.scores(a.steps.size(), true));
+  if (!c.node.has_output(3)) return;
+  // As on the CPU provider, the scores that causality hides are finite.
+  c.set(3, elementwise(DType::F32, {a.scores(a.steps.size(), true)}, [&](const auto& v) {
+          return a.visible ? maximum(v[0], std::numeric_limits<float>::lowest()) : v[0];
+        }));
 }
 
 }  // namespace
