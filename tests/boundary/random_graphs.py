@@ -7,6 +7,7 @@ import random
 
 import numpy as np
 import onnx
+import onnxruntime as ort
 from onnx import TensorProto, helper, numpy_helper
 
 ELEMENTS = {
@@ -18,6 +19,9 @@ ELEMENTS = {
 }
 KINDS = [*ELEMENTS, "sequence", "optional"]
 DEEPEST = 2
+# The CPU provider of 1.24 frees a Loop's stacked strings twice.
+IS_RECENT = tuple(map(int, ort.__version__.split(".")[:2])) >= (1, 32)
+STACKABLE = [kind for kind in ELEMENTS if IS_RECENT or kind != "string"]
 FUNCTION = """<domain: "local", opset_import: ["": 21]>
     NAME (a) => (d) { b = Neg(a) c = Cast<to = 11>(b) e = Abs(c) d = Cast<to = 1>(e) }"""
 
@@ -185,7 +189,7 @@ class Scope:
         trips = self.random.randint(0, 3)
         stops_early = self.random.random() < 0.3
         carried = self.any_kinds(1)
-        stacked = self.any_kinds(0, list(ELEMENTS))[: trips > 0]
+        stacked = self.any_kinds(0, STACKABLE)[: trips > 0]
         inner = Scope(self.model, self, may_return_inputs=True)
         inner.inputs.append(helper.make_tensor_value_info(self.model.fresh_name(), 7, []))
         going = inner.add_input("bool", [])

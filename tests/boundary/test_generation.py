@@ -68,6 +68,14 @@ def with_weights(text):
     model.graph.initializer.extend(
         onnx.numpy_helper.from_array(array, name) for name, array in WEIGHTS.items()
     )
+    # ONNX Runtime 1.24 does not infer their types across these operators.
+    for attribute in model.graph.node[0].attribute:
+        if attribute.HasField("g"):
+            attribute.g.value_info.extend(
+                onnx.helper.make_tensor_value_info(weight.name, weight.data_type, weight.dims)
+                for weight in model.graph.initializer
+                if weight.name in WEIGHTS
+            )
     return model
 
 
