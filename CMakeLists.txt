@@ -69,6 +69,7 @@ install(TARGETS onnxruntime_providers_webgpu
 include(cmake/Notices.cmake)
 
 if(FUSELAGE_BUILD_TESTS)
+  include(cmake/DryLibrary.cmake)
   enable_testing()
   file(GLOB unit_tests CONFIGURE_DEPENDS tests/unit/*.cc)
   add_executable(unit_tests ${unit_tests})

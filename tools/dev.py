@@ -15,6 +15,7 @@ if sys.version_info < (3, 11):
 
 import lint
 import native
+from plan_diff import command as plan_diff
 from vulkan import vulkan_environment
 from workspace import BUILD, ROOT, VENV, VirtualEnvironment, prepended, run
 
@@ -98,6 +99,11 @@ def bench(arguments: list[str]) -> None:
     run(MODELS_VENV.python, "-m", "bench", *arguments, env=runtime_environment())
 
 
+def diff_plans(arguments: list[str]) -> None:
+    """compare every plan and shader of a corpus with another commit's; needs no GPU"""
+    plan_diff.diff_plans(arguments, MODELS_VENV)
+
+
 def build(targets: list[str]) -> None:
     """build the library and the C++ tests in build/dev; takes CMake targets"""
     for target in targets or ["all"]:
@@ -144,6 +150,7 @@ COMMANDS = {
     "test-models": test_models,
     "sanitize": sanitize,
     "bench": bench,
+    "diff-plans": diff_plans,
     "build": build,
     "lint": check,
     "format": reformat,

@@ -15,7 +15,7 @@ BRIDGE_MANIFEST = ROOT / "src" / "gpu" / "bridge" / "Cargo.toml"
 def _cpp_files() -> list[Path]:
     return sorted(
         path
-        for folder in ("src", "tests", "examples")
+        for folder in ("src", "tests", "examples", "tools")
         for path in (ROOT / folder).rglob("*")
         if path.suffix in {".h", ".cc", ".cpp"} and "target" not in path.relative_to(ROOT).parts
     )

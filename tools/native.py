@@ -25,7 +25,7 @@ def use_build_tools() -> None:
         os.environ.update(prepended("PATH", conda_prefix("compiler", "gxx 13.*") / "bin"))
 
 
-def configure(folder: Path = BUILD_FOLDER, **overrides: str | Path) -> None:
+def configure(folder: Path = BUILD_FOLDER, source: Path = ROOT, **overrides: str | Path) -> None:
     use_build_tools()
     settings: dict[str, str | Path] = {
         "CMAKE_BUILD_TYPE": "Release",
@@ -35,7 +35,7 @@ def configure(folder: Path = BUILD_FOLDER, **overrides: str | Path) -> None:
         "Python_EXECUTABLE": VENV.python,
     }
     definitions = [f"-D{name}={value}" for name, value in (settings | overrides).items()]
-    run("cmake", "-B", folder, "-G", "Ninja", *definitions)
+    run("cmake", "-S", source, "-B", folder, "-G", "Ninja", *definitions)
 
 
 def build(target: str = "all") -> None:

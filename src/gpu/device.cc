@@ -35,6 +35,7 @@ class BridgeDevice final : public Device {
   bool lost() const override { return fb_device_lost(context_->device()) != 0; }
 
   bool trusts_matrix_units(const std::function<bool()>& check) override {
+    if (context_->adapter().backend == "none") return true;  // only described, for plan_diff
     const std::lock_guard lock(matrix_mutex_);
     if (!matrix_units_work_) {
       matrix_units_work_ = check() && !context_->faults().fires(Fault::WrongMatrices);
