@@ -37,7 +37,8 @@ add_custom_command(
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cc)
 add_library(fuselage OBJECT ${sources} embedded_shaders.cc)
 target_include_directories(fuselage PUBLIC src)
-target_link_libraries(fuselage PUBLIC fuselage::fmt_headers fuselage::ort_headers fuselage::bridge)
+target_link_libraries(fuselage PUBLIC fuselage::fmt_headers fuselage::ort_headers fuselage::bridge
+  PRIVATE fuselage::xxhash_headers)
 target_compile_definitions(fuselage PRIVATE
   FUSELAGE_VERSION="${FUSELAGE_VERSION}" FUSELAGE_MIN_ORT_VERSION="${FUSELAGE_MIN_ORT_VERSION}")
 if(MSVC)
@@ -49,7 +50,7 @@ endif()
 # Each layer compiles as one file, which is several times quicker. So a name in an unnamed namespace
 # must be unique in its layer.
 set_target_properties(fuselage PROPERTIES UNITY_BUILD ${FUSELAGE_UNITY} UNITY_BUILD_MODE GROUP)
-foreach(layer ep gpu graph kernels onnx onnx/ops passes plan)
+foreach(layer compile ep gpu graph kernels onnx onnx/ops passes primitives runtime select)
   file(GLOB_RECURSE members src/${layer}/*.cc)
   get_filename_component(group ${layer} NAME)
   set_property(SOURCE ${members} PROPERTY UNITY_GROUP ${group})

@@ -73,6 +73,7 @@ endfunction()
 fuselage_header_library(ort_headers onnxruntime_c_api.h "onnxruntime-cpp 1.24.* *_cpu"
   PATH_SUFFIXES onnxruntime onnxruntime/core/session VALIDATOR fuselage_check_ort)
 fuselage_header_library(fmt_headers fmt/format.h "fmt 12.*" VALIDATOR fuselage_check_fmt)
+fuselage_header_library(xxhash_headers xxhash.h "xxhash 0.8.*")
 
 find_program(FUSELAGE_CARGO cargo PATHS "$ENV{HOME}/.cargo/bin" VALIDATOR fuselage_check_cargo)
 if(NOT FUSELAGE_CARGO)

@@ -83,7 +83,12 @@ class Session:
             settings.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         if not fallback:
             settings.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
-        options = {"poisonBuffers": "1", "reportFile": str(self._report), **options}
+        options = {
+            "poisonBuffers": "1",
+            "checkCompiler": "1",
+            "reportFile": str(self._report),
+            **options,
+        }
         settings.add_provider_for_devices(our_devices()[:1], options)
         self.ort = ort.InferenceSession(_source(model), settings, enable_fallback=False)
 

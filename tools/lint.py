@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import native
+import structure
 from workspace import BUILD, CORES, ROOT, VENV, conda_prefix, prepended, run, succeeds
 
 BRIDGE_MANIFEST = ROOT / "src" / "gpu" / "bridge" / "Cargo.toml"
@@ -62,12 +63,15 @@ def check_sources() -> None:
     run(VENV.scripts / "ruff", "check")
     run(VENV.scripts / "clang-format", "--dry-run", "--Werror", *_cpp_files())
     run(VENV.scripts / "mypy")
+    structure.check_includes(ROOT / "src")
 
 
 def check_built_sources() -> None:
     """The checks that need the build's toolchain, flags and generated files."""
     _cargo("fmt", "--check")
     _cargo("clippy", "--locked", "--quiet", "--", "--deny", "warnings")
+    if sys.platform != "win32":
+        structure.check_files_compile_alone(ROOT / "src", native.BUILD_FOLDER)
     database = json.loads((native.BUILD_FOLDER / "compile_commands.json").read_bytes())
     # These are mostly CMake's unity files, each of which includes a layer's sources.
     sources = [Path(entry["file"]) for entry in database if "embedded_" not in entry["file"]]

@@ -65,6 +65,8 @@ def notices(cargo: str, targets: list[str]) -> str:
     users: dict[str, list[str]] = defaultdict(list)
     for name, holder in _OTHER_COMPONENTS.items():
         users[_mit_licence(holder)].append(f"{name} (MIT)")
+    xxhash = (ROOT / "tools" / "licences" / "xxhash.txt").read_text(encoding="utf-8").strip()
+    users[xxhash].append("xxHash (BSD-2-Clause)")
     for crate in _linked_crates(cargo, targets):
         for text in _licence_texts(crate):
             users[text].append(f"{crate['name']} {crate['version']} ({crate['license']})")

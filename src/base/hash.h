@@ -3,6 +3,7 @@
 #include <compare>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string_view>
 #include <unordered_map>
 #include <unordered_set>
@@ -37,6 +38,9 @@ struct Hash {
     return x ^ (x >> 31);
   }
 };
+
+// Quick enough for a model's weights.
+Hash hash_of(std::span<const std::byte> bytes);
 
 template <typename T>
 using HashMap = std::unordered_map<Hash, T, Hash::Bucket>;

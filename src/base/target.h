@@ -2,7 +2,12 @@
 
 #include <cstdint>
 
+#include "base/hash.h"
+
 namespace fuselage {
+
+// A dispatch of more workgroups is folded into rows of this many.
+inline constexpr int64_t kGroupsPerRow = 32768;
 
 // What generated kernels may use: an adapter's features and limits, less what options turn off.
 struct Target {
@@ -24,6 +29,15 @@ struct Target {
 
   // About `each` for every compute unit, so that 128 workgroups count as filling 132 units.
   int groups_to_fill(int each) const { return each * compute_units * 15 / 16; }
+
+  Hash hash() const {
+    const auto& [a, b, c, d, e, f, g, h, i, j, k, l, m] = *this;
+    Hash hash;
+    for (const int64_t member :
+         std::initializer_list<int64_t>{a, b, c, d, e, f, g, h, i, j, k, l, m})
+      hash.add(member);
+    return hash;
+  }
 };
 
 }  // namespace fuselage

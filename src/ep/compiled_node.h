@@ -5,7 +5,7 @@
 
 #include "ep/ort.h"
 #include "ep/run_tracker.h"
-#include "plan/program.h"
+#include "runtime/program.h"
 
 namespace fuselage::ep {
 

@@ -6,7 +6,7 @@
 
 #include "ep/ort.h"
 #include "gpu/device_table.h"
-#include "plan/storage.h"
+#include "runtime/storage.h"
 
 namespace fuselage::ep {
 

@@ -118,10 +118,22 @@ void accept_without_effect(Reader& reader) {
   }
 }
 
+ForcedChoices read_forced_choices(Reader& reader) {
+  ForcedChoices forced;
+  for (const std::string& item : reader.list("forceChoices", ',')) {
+    const size_t sign = item.find('=');
+    require(sign != std::string::npos,
+            "WebGPU option forceChoices has \"{}\"; each item must be setting=candidate", item);
+    forced[item.substr(0, sign)] = item.substr(sign + 1);
+  }
+  return forced;
+}
+
 ProgramOptions read_program_options(Reader& reader) {
   ProgramOptions program;
-  program.fusion = reader.flag("enableFusion", true);
-  program.f16_products = reader.flag("enableF16Products");
+  program.compiler.checks = reader.flag("checkCompiler");
+  program.compiler.forced = read_forced_choices(reader);
+  program.compiler.fusion = reader.flag("enableFusion", true);
   program.poison = reader.flag("poisonBuffers");
   program.profile = reader.flag("profile");
   program.checked_shaders = reader.flag("checkShaders");
@@ -151,6 +163,7 @@ Options parse_options(const std::map<std::string, std::string, std::less<>>& con
   options.keep_buffers = reader.flag("preserveDevice");
   options.disabled_features =
       reader.list("disableFeatures", ',', {"f16", "i64", "subgroups", "matrices", "immediates"});
+  options.f16_products = reader.flag("enableF16Products");
   options.minimum_limits = reader.flag("minimumLimits");
   options.max_storage_buffers = reader.integer("maxStorageBuffers", 4);
   options.max_binding_bytes = reader.integer("maxStorageBufferBindingSize", 256);
@@ -163,6 +176,7 @@ Target restrict_target(Target target, const Options& options) {
   const auto lower = []<typename T>(T& limit, int64_t value) {
     if (value > 0 && value < limit) limit = static_cast<T>(value);
   };
+  target.f16_products = options.f16_products;
   const std::set<std::string>& disabled = options.disabled_features;
   if (disabled.contains("f16")) target.f16 = target.byte_dots = false;
   if (disabled.contains("i64")) target.i64 = false;

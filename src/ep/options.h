@@ -9,17 +9,18 @@
 #include <vector>
 
 #include "gpu/adapter.h"
-#include "plan/program.h"
+#include "runtime/program.h"
 
 namespace fuselage::ep {
 
 struct Options {
-  ProgramOptions program;  // all but `target` and `warn`
+  ProgramOptions program;  // all but the target and `warn`
   bool low_power = false;
   std::string backend;  // as in gpu::Adapter; empty for any
   std::set<std::string> cpu_nodes;
   bool keep_buffers = false;
   std::set<std::string> disabled_features;
+  bool f16_products = false;
   bool minimum_limits = false;
   int64_t max_storage_buffers = 0;  // 0 for the adapter's own
   int64_t max_binding_bytes = 0;    // likewise

@@ -38,7 +38,7 @@ Provider::Provider(gpu::DeviceTable& devices, size_t device_id, Options options,
       kernels_(create_kernel_registry()),
       report_(options_.report_file, devices.adapters()[device_id].name, device_id, device_),
       supplied_(session) {
-  options_.program.target = restrict_target(device_->target(), options_);
+  options_.program.compiler.target = restrict_target(device_->target(), options_);
   options_.program.warn = [logger](const std::string& message) { logger.warn(message); };
   options_.program.check_cancelled = [this] { runs_.check_cancelled(); };
   fill_function_table();

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "gpu/device.h"
-#include "plan/program.h"
+#include "runtime/program.h"
 
 namespace fuselage::ep {
 

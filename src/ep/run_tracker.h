@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "ep/terminate_probe.h"
-#include "plan/program.h"
+#include "runtime/program.h"
 
 namespace fuselage::ep {
 

@@ -21,6 +21,9 @@ class WeightReader::File {
  public:
   explicit File(const fs::path& path) : stream_(path, std::ios::binary | std::ios::ate) {
     if (stream_) size_ = static_cast<uint64_t>(stream_.tellg());
+    std::error_code ignored;
+    identity_ = hash_of(std::as_bytes(std::span(path.native()))).add(size_);
+    identity_.add(fs::last_write_time(path, ignored).time_since_epoch().count());
   }
 
   bool holds(uint64_t offset, uint64_t bytes) const {
@@ -35,7 +38,15 @@ class WeightReader::File {
     return !stream_.fail();
   }
 
+  // Hashing all the bytes would read the file twice. Their opening covers a coarse file time.
+  Hash identity_of(uint64_t offset, uint64_t bytes) {
+    std::vector<std::byte> opening(std::min<uint64_t>(bytes, 4096));
+    read(offset, opening);
+    return hash_of(opening).add(identity_).add(offset).add(bytes);
+  }
+
  private:
+  Hash identity_;
   std::mutex mutex_;
   std::ifstream stream_;
   uint64_t size_ = 0;
@@ -94,7 +105,8 @@ std::shared_ptr<onnx::Weight> WeightReader::borrow(const OrtValue* tensor) {
     // GCC 12 compiles std::ranges::copy of these spans to a loop over bytes.
     std::copy_n(loan->bytes.data() + offset, into.size(), into.data());
   };
-  return std::make_shared<onnx::Weight>(onnx::Weight{type.dtype, std::move(type.shape), read});
+  return std::make_shared<onnx::Weight>(
+      onnx::Weight{type.dtype, std::move(type.shape), read, false, hash_of(loans_.back()->bytes)});
 }
 
 void WeightReader::copy_borrowed() {
@@ -129,6 +141,7 @@ std::shared_ptr<onnx::Weight> WeightReader::read_lazily(const OrtExternalInitial
   if (stated != 0 && stated != size) return nullptr;
   const std::shared_ptr<File> file = open(api().ExternalInitializerInfo_GetFilePath(external));
   if (!file || !file->holds(start, size)) return nullptr;
+  weight->identity = file->identity_of(start, size);
   weight->read = [file, start, size, name = declared.name](size_t offset,
                                                            std::span<std::byte> bytes) {
     require(offset <= size && bytes.size() <= size - offset && file->read(start + offset, bytes),

@@ -6,34 +6,9 @@
 #include <cmath>
 #include <limits>
 
-#include "base/error.h"
+#include "graph/polynomial.h"
 
 namespace fuselage {
-
-// A symbol, or a quotient that did not simplify.
-struct Atom {
-  int symbol = -1;
-  Dim numerator;
-  Dim denominator;
-  int64_t value = 0;
-  int64_t lowest = -1;  // negative where it may be negative
-  int weight = 1;
-  Hash hash;
-};
-using AtomPtr = std::shared_ptr<const Atom>;
-
-struct Term {
-  int64_t coefficient = 0;
-  std::vector<AtomPtr> atoms;  // sorted by hash
-};
-
-struct Polynomial {
-  ShapeEnv* env = nullptr;
-  std::vector<Term> terms;
-  int64_t constant = 0;
-  int weight = 0;
-  Hash hash;
-};
 
 namespace {
 
@@ -41,24 +16,6 @@ namespace {
 constexpr int kMaxWeight = 400;
 constexpr int64_t kHuge = int64_t{1} << 62;
 constexpr int64_t kMaxSymbol = INT32_MAX;
-
-int64_t checked_add(int64_t a, int64_t b) {
-  using Limits = std::numeric_limits<int64_t>;
-  require(b > 0 ? a <= Limits::max() - b : a >= Limits::min() - b, "a size overflows 64 bits");
-  return a + b;
-}
-
-int64_t checked_multiply(int64_t a, int64_t b) {
-  const double estimate = std::abs(static_cast<double>(a) * static_cast<double>(b));
-  require(a == 1 || b == 1 || estimate < 9.2e18, "a size overflows 64 bits");
-  return a * b;
-}
-
-int64_t floor_divide(int64_t a, int64_t b) {
-  require(b != 0, "a size is divided by zero");
-  if (b == -1) return checked_multiply(a, -1);
-  return a / b - static_cast<int64_t>(a % b != 0 && (a < 0) != (b < 0));
-}
 
 bool atom_before(const AtomPtr& a, const AtomPtr& b) { return a->hash < b->hash; }
 
@@ -198,14 +155,6 @@ Dim::Split Dim::split(const Dim& divisor) const {
   return {Dim(std::move(quotient)), Dim(std::move(rest))};
 }
 
-int64_t Dim::evaluate(std::span<const int64_t> symbols) const {
-  if (is_constant()) return value_;
-  return sum_terms(*polynomial_, [&](const Atom& atom) {
-    if (atom.symbol >= 0) return symbols[atom.symbol];
-    return floor_divide(atom.numerator.evaluate(symbols), atom.denominator.evaluate(symbols));
-  });
-}
-
 Hash Dim::hash() const { return polynomial_ ? polynomial_->hash : Hash().add(value_); }
 
 std::string Dim::text() const {
@@ -316,10 +265,10 @@ std::string text_of(std::span<const Dim> shape) {
   return fmt::format("[{}]", fmt::join(values, ","));
 }
 
-bool Guard::holds(std::span<const int64_t> symbols) const {
-  const int64_t value = dim.evaluate(symbols);
-  if (relation == Relation::NonNegative) return value >= 0;
-  return (value == 0) == (relation == Relation::Zero);
+std::string formula_of(std::span<const Dim> shape) {
+  std::vector<std::string> dims;
+  for (const Dim& dim : shape) dims.push_back(dim.text());
+  return fmt::format("[{}]", fmt::join(dims, ", "));
 }
 
 Dim ShapeEnv::symbol(int64_t value, int64_t lowest) {
@@ -344,18 +293,6 @@ void ShapeEnv::record(const Dim& dim, Guard::Relation relation) {
   const std::lock_guard lock(recording_);
   if (recorded_.insert(dim.hash().add(static_cast<uint64_t>(relation))).second) {
     guards_.push_back({dim, relation});
-  }
-}
-
-bool ShapeEnv::holds(std::span<const int64_t> symbols) const {
-  if (symbols.size() != ranges_.size()) return false;
-  for (size_t i = 0; i < symbols.size(); ++i) {
-    if (symbols[i] < ranges_[i].lowest || symbols[i] > ranges_[i].highest) return false;
-  }
-  try {
-    return std::ranges::all_of(guards_, [&](const Guard& guard) { return guard.holds(symbols); });
-  } catch (const Error&) {
-    return false;  // An overflow: tracing again will name the node.
   }
 }
 

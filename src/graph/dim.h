@@ -42,7 +42,6 @@ class Dim {
   // The terms that `divisor` divides, divided, and the others. Records nothing.
   Split split(const Dim& divisor) const;
 
-  int64_t evaluate(std::span<const int64_t> symbols) const;
   Hash hash() const;
   std::string text() const;
   const Polynomial* polynomial() const { return polynomial_.get(); }
@@ -75,15 +74,20 @@ inline bool operator>=(const Dim& a, const Dim& b) { return b <= a; }
 using Shape = std::vector<Dim>;
 Dim product(std::span<const Dim> dims);
 std::string text_of(std::span<const Dim> shape);  // today's values, for messages
+std::string formula_of(std::span<const Dim> shape);
 
 struct Guard {
   enum class Relation { Zero, NonZero, NonNegative };
   Dim dim;
   Relation relation;
-  bool holds(std::span<const int64_t> symbols) const;
 };
 
-// The symbols and guards of one trace. Its Dims may outlive it, but then only to be evaluated.
+struct SymbolRange {
+  int64_t lowest;
+  int64_t highest;
+};
+
+// The symbols and guards of one trace. It must outlive its Dims.
 class ShapeEnv {
  public:
   // The next symbol, guarded to lie from `lowest` up to 2^31.
@@ -93,16 +97,12 @@ class ShapeEnv {
   void record(const Dim& dim, Guard::Relation relation);
 
   const std::vector<int64_t>& values() const { return values_; }
+  const std::vector<SymbolRange>& ranges() const { return ranges_; }
   const std::vector<Guard>& guards() const { return guards_; }
-  bool holds(std::span<const int64_t> symbols) const;
 
  private:
-  struct Range {
-    int64_t lowest;
-    int64_t highest;
-  };
   std::vector<int64_t> values_;
-  std::vector<Range> ranges_;
+  std::vector<SymbolRange> ranges_;
   std::vector<Guard> guards_;
   HashSet recorded_;
   std::mutex recording_;  // shaders are generated in parallel

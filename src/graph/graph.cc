@@ -87,6 +87,9 @@ Expr Value::at_flat(const Expr& position, const Expr& mask) const {
 Operand::Operand(Shape extents, const Body& body, int64_t rereads)
     : extents(std::move(extents)), body(body(coordinates(this->extents))), rereads(rereads) {}
 
+Operand::Operand(Value whole, int64_t rereads)
+    : Operand(whole.shape(), [&](const Index& i) { return whole.at(i); }, rereads) {}
+
 Expr Operand::at(const Index& coords, const Expr& mask) const {
   return masked(substitute(body, coords), mask);
 }
@@ -136,11 +139,12 @@ Value Graph::input(int index, DType dtype, Shape shape) {
       {.kind = Node::Kind::Input, .dtype = dtype, .shape = std::move(shape), .input = index});
 }
 
-Value Graph::constant(const Hash& identity, DType dtype, Shape shape, ConstantReader reader) {
+Value Graph::weight(const Hash& identity, DType dtype, Shape shape, ConstantReader reader) {
   return add({.kind = Node::Kind::Constant,
               .dtype = dtype,
               .shape = std::move(shape),
               .reader = std::move(reader),
+              .weight = identity,
               .hash = identity});
 }
 
@@ -148,12 +152,15 @@ Value Graph::constant(DType dtype, Shape shape, std::vector<std::byte> bytes) {
   for (Dim& dim : shape) dim = dim.pin();
   require(std::ssize(bytes) == byte_size(dtype, product(shape).hint()),
           "a constant of shape {} has {} bytes", text_of(shape), bytes.size());
-  Hash identity;
-  for (const std::byte byte : bytes) identity.add(static_cast<uint64_t>(byte));
-  return constant(identity, dtype, std::move(shape),
-                  [bytes = std::move(bytes)](size_t offset, std::span<std::byte> into) {
-                    std::copy_n(bytes.data() + offset, into.size(), into.data());
-                  });
+  const Hash identity = hash_of(bytes);
+  const auto reader = [bytes = std::move(bytes)](size_t offset, std::span<std::byte> into) {
+    std::copy_n(bytes.data() + offset, into.size(), into.data());
+  };
+  return add({.kind = Node::Kind::Constant,
+              .dtype = dtype,
+              .shape = std::move(shape),
+              .reader = reader,
+              .hash = identity});
 }
 
 Value Graph::map(DType dtype, Shape shape, const Body& body, Placement placement) {
@@ -173,15 +180,19 @@ Value Graph::map(DType dtype, Shape shape, const Body& body, Placement placement
               .placement = placement});
 }
 
-Value Graph::kernel(std::shared_ptr<const Primitive> primitive, DType dtype, Shape shape,
-                    std::vector<Operand> operands) {
+Value Graph::map(DType dtype, const Operand& operand) {
+  return map(dtype, operand.extents, [&](const Index&) { return operand.body; });
+}
+
+Value Graph::apply(std::shared_ptr<const Primitive> primitive, DType dtype, Shape shape,
+                   std::vector<Operand> operands) {
   return add(
-      {Node::Kind::Kernel, dtype, std::move(shape), std::move(operands), std::move(primitive)});
+      {Node::Kind::Primitive, dtype, std::move(shape), std::move(operands), std::move(primitive)});
 }
 
 Value Graph::update(std::shared_ptr<const Primitive> primitive, Value base,
                     std::vector<Operand> operands) {
-  return add({Node::Kind::Kernel, base.dtype(), base.shape(), std::move(operands),
+  return add({Node::Kind::Primitive, base.dtype(), base.shape(), std::move(operands),
               std::move(primitive), Placement::Stored, private_copy(base).node()});
 }
 
@@ -190,7 +201,7 @@ Value Graph::private_copy(Value x) {
   return add({.kind = Node::Kind::Map,
               .dtype = x.dtype(),
               .shape = x.shape(),
-              .operands = {Operand(x.shape(), [&](const Index& i) { return x.at(i); })},
+              .operands = {Operand(x)},
               .placement = Placement::Stored,
               .input = static_cast<int>(nodes_.size())});
 }
@@ -201,8 +212,24 @@ void Graph::replace(Value old, Value replacement) {
       node.shape, [&](const Index& i) { return replacement.at_flat(flatten(i, node.shape)); })};
   node.kind = Node::Kind::Map;
   node.primitive = nullptr;
-  node.base = nullptr;
+  node.base = node.unfused = nullptr;
   node.placement = Placement::Auto;
+}
+
+void Graph::assign(Value node, std::shared_ptr<const Primitive> primitive) {
+  nodes_[node->id].primitive = std::move(primitive);
+}
+
+Value Graph::preserve(Value x) {
+  Node& twin = nodes_.emplace_back(*x.node());
+  twin.id = static_cast<int>(nodes_.size()) - 1;
+  twin.hash.add("twin");
+  return Value(&twin);
+}
+
+Value Graph::with_fallback(Value fused, Value unfused) {
+  nodes_[fused->id].unfused = unfused.node();
+  return fused;
 }
 
 std::vector<Value> Graph::live_nodes(std::span<const Value> outputs) const {

@@ -10,13 +10,11 @@
 #include <string>
 #include <vector>
 
-#include "base/target.h"
 #include "graph/expr.h"
 
 namespace fuselage {
 
 class Graph;
-class KernelWriter;
 
 inline constexpr int kMaxRank = 24;
 inline constexpr int64_t kMaxElements = (int64_t{1} << 31) - (1 << 20);
@@ -53,6 +51,7 @@ using Body = std::function<Expr(const Index&)>;
 // An expression over the coordinates of `extents`.
 struct Operand {
   Operand(Shape extents, const Body& body, int64_t rereads = 1);
+  explicit Operand(Value whole, int64_t rereads = 1);
   Expr at(const Index& coords, const Expr& mask = true) const;
 
   Shape extents;
@@ -60,24 +59,13 @@ struct Operand {
   int64_t rereads;  // about how often the kernel evaluates each element
 };
 
-// What a node does, other than map: a kernel family and its settings.
+// What a node does, other than map. Lowerings and passes deal in the logical ones of
+// src/primitives; selection replaces each by a Kernel.
 class Primitive {
  public:
   virtual ~Primitive() = default;
   // Its name and every setting: nodes that agree in this and in their operands are merged.
   virtual std::string describe() const = 0;
-  // Runs once on each node that survives recognition. It may give a value to use instead, such as
-  // a tuned node or several stages.
-  virtual Value refine(Value /*self*/) const { return {}; }
-  virtual void generate(KernelWriter& kernel) const = 0;
-  // Whether it can write its axes in any order, through KernelWriter::coords_at.
-  virtual bool free_layout() const { return false; }
-  // Whether it stores each element once and never reads it, so that consumers can fuse.
-  virtual bool takes_epilogue() const { return true; }
-  // Whether it updates its base with whole vectors, and with the same result however often it runs.
-  virtual bool is_repeatable() const { return false; }
-  // Whether each of its workgroups can make such updates before it reads this operand.
-  virtual bool takes_updates_to(size_t /*operand*/) const { return false; }
 };
 
 // Where a map's elements live.
@@ -92,7 +80,7 @@ enum class Placement : uint8_t {
 using ConstantReader = std::function<void(size_t offset, std::span<std::byte> bytes)>;
 
 struct Node {
-  enum class Kind : uint8_t { Input, Constant, Map, Kernel };
+  enum class Kind : uint8_t { Input, Constant, Map, Primitive };
 
   Kind kind;
   DType dtype;
@@ -101,8 +89,11 @@ struct Node {
   std::shared_ptr<const Primitive> primitive;
   Placement placement = Placement::Auto;
   const Node* base = nullptr;  // a map that this kernel updates in place
+  // For a recognised pattern: the same value as the model spelled it, should no kernel fit.
+  const Node* unfused = nullptr;
   int input = -1;
   ConstantReader reader;
+  std::optional<Hash> weight;  // which of the model's weights a constant is; none for a small table
 
   // Set by the graph.
   Graph* graph = nullptr;
@@ -113,26 +104,32 @@ struct Node {
   bool empty = false;
 };
 
+// The node's primitive if it is a T, or null.
+template <typename T>
+const T* as(const Node& node) {
+  return dynamic_cast<const T*>(node.primitive.get());
+}
+
 class Graph {
  public:
-  explicit Graph(const Target& target) : target_(target) {}
+  Graph() = default;
   Graph(const Graph&) = delete;
   Graph& operator=(const Graph&) = delete;
 
-  const Target& target() const { return target_; }
   int origin() const { return origin_; }
   void set_origin(int origin) { origin_ = origin; }
   size_t node_count() const { return nodes_.size(); }
 
   Value input(int index, DType dtype, Shape shape);
-  // `identity` tells constants apart, in this graph and in every other plan of the program.
-  Value constant(const Hash& identity, DType dtype, Shape shape, ConstantReader reader);
+  Value weight(const Hash& identity, DType dtype, Shape shape, ConstantReader reader);
   Value constant(DType dtype, Shape shape, std::vector<std::byte> bytes);
   // The result of `body` is converted to `dtype`; floats are rounded only if they are stored.
   Value map(DType dtype, Shape shape, const Body& body, Placement placement = Placement::Auto);
-  Value kernel(std::shared_ptr<const Primitive> primitive, DType dtype, Shape shape,
-               std::vector<Operand> operands);
-  // A kernel whose output starts as `base` and is written only in part. Where `base` is an input
+  // A map whose elements are those of `operand`: for a whole tensor, that tensor.
+  Value map(DType dtype, const Operand& operand);
+  Value apply(std::shared_ptr<const Primitive> primitive, DType dtype, Shape shape,
+              std::vector<Operand> operands);
+  // A primitive whose output starts as `base` and is written only in part. Where `base` is an input
   // that shares its buffer with the output, nothing is copied.
   Value update(std::shared_ptr<const Primitive> primitive, Value base,
                std::vector<Operand> operands);
@@ -141,13 +138,18 @@ class Graph {
 
   // Makes everything that reads `old` read `replacement`, which has as many elements.
   void replace(Value old, Value replacement);
+  // Gives a node another primitive, with the same operands and result.
+  void assign(Value node, std::shared_ptr<const Primitive> primitive);
+  // A twin of `x`, which stays as it is when `x` is replaced.
+  Value preserve(Value x);
+  // Gives `fused`, having noted what to fall back on.
+  Value with_fallback(Value fused, Value unfused);
   // What `outputs` need, producers first.
   std::vector<Value> live_nodes(std::span<const Value> outputs) const;
 
  private:
   Value add(Node node);
 
-  Target target_;
   int origin_ = -1;
   std::deque<Node> nodes_;
   HashMap<const Node*> by_hash_;

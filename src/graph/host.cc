@@ -38,7 +38,7 @@ Expr HostEvaluator::element(const Node& node, int64_t position) {
     node.reader(position * bits / 8, std::span(bytes).first((bits + 7) / 8));
     return decode_element(node.dtype, bytes, bits < 8 ? position % (8 / bits) : 0);
   }
-  if (node.kind == Node::Kind::Kernel || depth_ >= kMaxDepth) throw NeedsGpuResult();
+  if (node.kind == Node::Kind::Primitive || depth_ >= kMaxDepth) throw NeedsGpuResult();
   ++depth_;
   Expr value = close(node.operands[0].at(unflatten(position, node.shape)));
   --depth_;

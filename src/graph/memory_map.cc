@@ -86,10 +86,4 @@ int64_t stride_along(const Expr& fetch, int var) {
   return least;
 }
 
-int window_count(const Node& node, const Target& target) {
-  const Dim elements = product(node.shape);
-  const int64_t per_window = target.max_binding_bytes * 8 / bit_width(node.dtype);
-  return elements <= per_window ? 1 : static_cast<int>(ceil_div(elements, per_window).pin());
-}
-
 }  // namespace fuselage

@@ -33,20 +33,12 @@ class MemoryMap {
 Expr dominant_fetch(const Expr& resolved);
 // The least distance in memory that a change of coordinate `var` can make, or 0 for none.
 int64_t stride_along(const Expr& fetch, int var);
-// How many bindings a tensor takes: one larger than the limit is bound as several windows.
-int window_count(const Node& node, const Target& target);
-
 // One dispatch. `output` is `root`, or a map of it that is applied as `root` stores.
-struct Group {
+struct Cluster {
   const Node* root;
   const Node* output;
   std::vector<int> origins;
   std::vector<const Node*> updates;  // small ones, which every workgroup makes before it starts
-};
-
-struct Schedule {
-  MemoryMap memory;
-  std::vector<Group> groups;
 };
 
 }  // namespace fuselage

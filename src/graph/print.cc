@@ -15,12 +15,6 @@ constexpr std::array kOpNames = {
     "and",     "or",   "xor",  "not",     "shl",    "shr"};
 static_assert(kOpNames.size() == static_cast<size_t>(Op::Shr) + 1);
 
-std::string symbolic_text(const Shape& shape) {
-  std::vector<std::string> dims;
-  for (const Dim& dim : shape) dims.push_back(dim.text());
-  return fmt::format("[{}]", fmt::join(dims, ", "));
-}
-
 }  // namespace
 
 std::string text_of(const Expr& expr) {
@@ -51,11 +45,11 @@ std::string text_of(const Expr& expr) {
 std::string text_of(const Node& node) {
   constexpr std::array kKinds = {"input", "constant", "map"};
   std::string text = fmt::format(
-      "%{}: {}{} = {}", node.id, name_of(node.dtype), symbolic_text(node.shape),
+      "%{}: {}{} = {}", node.id, name_of(node.dtype), formula_of(node.shape),
       node.primitive ? node.primitive->describe() : kKinds.at(static_cast<size_t>(node.kind)));
   if (node.base != nullptr) text += fmt::format(" over %{}", node.base->id);
   for (const Operand& operand : node.operands) {
-    text += fmt::format("\n    {} {}", symbolic_text(operand.extents), text_of(operand.body));
+    text += fmt::format("\n    {} {}", formula_of(operand.extents), text_of(operand.body));
   }
   return text;
 }

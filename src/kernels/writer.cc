@@ -72,9 +72,9 @@ Expr combined(Combine combine, const Expr& old, const Expr& value) {
 
 }  // namespace
 
-KernelWriter::KernelWriter(const Group& group, const MemoryMap& memory, const Target& target)
-    : memory_(memory), target_(target), outputs_{{group.root, group.output}} {
-  for (const Node* update : group.updates) outputs_.push_back({update, update});
+KernelWriter::KernelWriter(const Cluster& cluster, const MemoryMap& memory, const Target& target)
+    : memory_(memory), target_(target), outputs_{{cluster.root, cluster.output}} {
+  for (const Node* update : cluster.updates) outputs_.push_back({update, update});
   set("F16", static_cast<int>(target.f16));
   set("I64", static_cast<int>(target.i64));
   set("GROUPS_PER_ROW", kGroupsPerRow);
@@ -170,7 +170,7 @@ void KernelWriter::launch(std::string_view file, const Dim& groups) {
 const KernelWriter::Source& KernelWriter::bind(const Node& node) {
   const auto found = std::ranges::find(sources_, &node, &Source::node);
   if (found != sources_.end()) return *found;
-  sources_.push_back({&node, static_cast<int>(words_.size()), window_count(node, target_)});
+  sources_.push_back({&node, static_cast<int>(words_.size()), page_count(node, target_)});
   for (int window = 0; window < sources_.back().windows; ++window) {
     shader_.bindings.push_back({&node, window, false});
     words_.push_back(4);
@@ -411,10 +411,10 @@ Shader KernelWriter::finish() {
   return std::move(shader_);
 }
 
-Shader generate_shader(const Group& group, const MemoryMap& memory, const Target& target) {
-  KernelWriter writer(group, memory, target);
-  if (group.root->primitive) {
-    group.root->primitive->generate(writer);
+Shader generate_shader(const Cluster& cluster, const MemoryMap& memory, const Target& target) {
+  KernelWriter writer(cluster, memory, target);
+  if (const Kernel* kernel = as<Kernel>(*cluster.root)) {
+    kernel->generate(writer);
   } else {
     generate_map(writer);
   }

@@ -4,13 +4,14 @@
 
 #include <deque>
 
+#include "graph/bindings.h"
 #include "graph/memory_map.h"
 #include "kernels/codegen/printer.h"
 #include "kernels/codegen/template.h"
+#include "kernels/kernel.h"
+#include "primitives/scatter.h"
 
 namespace fuselage {
-
-inline constexpr int64_t kGroupsPerRow = 32768;
 
 struct ShaderBinding {
   const Node* node;  // null for the fault flag
@@ -43,12 +44,9 @@ struct Element {
   Expr mask = true;
 };
 
-// How a store meets what is there. All but Replace are atomic, and skip the epilogue.
-enum class Combine : uint8_t { Replace, Add, Multiply, Min, Max };
-
 class KernelWriter {
  public:
-  KernelWriter(const Group& group, const MemoryMap& memory, const Target& target);
+  KernelWriter(const Cluster& cluster, const MemoryMap& memory, const Target& target);
 
   const Node& node() const { return *outputs_[current_].root; }
   const Target& target() const { return target_; }
@@ -75,11 +73,12 @@ class KernelWriter {
   void split_off_fetches(int max_words = 8) { accessors_.back().max_held_words = max_words; }
   // Defines a function that applies the epilogue to `width` elements and stores them. Where their
   // addresses are visibly aligned and consecutive, and their masks the same, they go as a vector.
+  // Any `combine` but Replace is atomic, and skips the epilogue.
   void store(std::string name, Signature signature, int width,
              const std::function<Element(const Index&, int lane)>& body,
              Combine combine = Combine::Replace);
 
-  // Calls `write` with the number of each of the group's updates, which is `node` for that time.
+  // Calls `write` with the number of each of the cluster's updates, which is `node` for that time.
   // Sets UPDATES to their count.
   void for_each_update(const std::function<void(int number)>& write);
 
@@ -137,13 +136,13 @@ class KernelWriter {
   std::deque<Accessor> accessors_;
   std::vector<Source> sources_;
   std::vector<int> words_;       // per binding
-  std::vector<Output> outputs_;  // the group's own, then its updates
+  std::vector<Output> outputs_;  // the cluster's own, then its updates
   size_t current_ = 0;
   bool reports_faults_ = false;
   std::string file_;
   Shader shader_;
 };
 
-Shader generate_shader(const Group& group, const MemoryMap& memory, const Target& target);
+Shader generate_shader(const Cluster& cluster, const MemoryMap& memory, const Target& target);
 
 }  // namespace fuselage

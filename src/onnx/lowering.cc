@@ -42,9 +42,8 @@ std::vector<int> axes_of(const std::vector<Dim>& axes, int rank) {
 }
 
 Value constant_of(Graph& graph, const Weight& weight) {
-  // A weight lives as long as the program, so its address tells it apart.
-  return graph.constant(Hash().add("weight").add(reinterpret_cast<uintptr_t>(&weight)),
-                        weight.dtype, {weight.shape.begin(), weight.shape.end()}, weight.read);
+  return graph.weight(weight.identity, weight.dtype, {weight.shape.begin(), weight.shape.end()},
+                      weight.read);
 }
 
 }  // namespace fuselage::onnx

@@ -29,12 +29,28 @@ T attribute_of(const Node& node, std::string_view name, std::optional<T> fallbac
 
 std::shared_ptr<Weight> make_weight(DType dtype, std::vector<int64_t> shape,
                                     std::vector<std::byte> bytes) {
+  const Hash identity = hash_of(bytes);
   auto read = [data = std::make_shared<std::vector<std::byte>>(std::move(bytes))](
                   size_t offset, std::span<std::byte> into) {
     require(offset + into.size() <= data->size(), "a weight is shorter than its shape");
     std::copy_n(data->data() + offset, into.size(), into.data());
   };
-  return std::make_shared<Weight>(Weight{dtype, std::move(shape), std::move(read)});
+  return std::make_shared<Weight>(
+      Weight{dtype, std::move(shape), std::move(read), false, identity});
+}
+
+Weights weights_of(const Model& model) {
+  Weights weights;
+  for (const ValueInfo& value : model.values) {
+    if (value.weight) weights.emplace(value.weight->identity, value.weight);
+  }
+  for (const Node& node : model.nodes) {
+    for (const auto& [name, attribute] : node.attributes) {
+      if (const auto* weight = std::get_if<std::shared_ptr<Weight>>(&attribute))
+        weights.emplace((*weight)->identity, *weight);
+    }
+  }
+  return weights;
 }
 
 bool Node::has(std::string_view attribute) const {

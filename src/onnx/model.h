@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "base/dtype.h"
+#include "base/hash.h"
 
 namespace fuselage::onnx {
 
@@ -24,6 +25,8 @@ struct Weight {
   // Fills `bytes` from `offset` on, out of memory or an external data file. Safe from any thread.
   std::function<void(size_t offset, std::span<std::byte> bytes)> read;
   bool external = false;
+  // Stands for its bytes, in any session and process: their hash, or their place in a file.
+  Hash identity;
 };
 
 // Serves `bytes` from memory.
@@ -92,6 +95,10 @@ struct Model {
   std::vector<int> inputs;  // in the order in which Run receives them
   std::vector<int> outputs;
 };
+
+// Its initializers and tensor attributes, by identity.
+using Weights = HashMap<std::shared_ptr<const Weight>>;
+Weights weights_of(const Model& model);
 
 // Why the node cannot run here, or nothing if it can. It has no side effects.
 std::optional<std::string> reason_to_decline(const Node& node);

@@ -9,32 +9,40 @@
 namespace fuselage::onnx {
 
 // The state of one call of Tracer::trace.
-class Stretch {
+class Tracing {
  public:
-  Stretch(Tracer& tracer, Tensors& tensors, Trace& trace)
+  Tracing(Tracer& tracer, Tensors& tensors, Trace& trace)
       : tracer_(tracer),
         tensors_(tensors),
         trace_(trace),
         host_([this](const fuselage::Node& input) { return read_contents(input); }) {}
 
   void lower(size_t start) {
-    for (trace_.end = start; trace_.end < tracer_.steps_.size(); ++trace_.end) {
-      const Tracer::Step& step = tracer_.steps_[trace_.end];
-      trace_.graph.set_origin(static_cast<int>(trace_.end));
+    for (trace_.end = start; trace_.end < tracer_.tasks_.size(); ++trace_.end) {
+      const Tracer::Task& task = tracer_.tasks_[trace_.end];
+      trace_.graph.set_origin(static_cast<int>(trace_.origins.size()));
+      trace_.origins.push_back({task.node->op, task.node->name});
       try {
-        naming(*step.node, [&] { lower_step(step); });
+        naming(*task.node, [&] { lower_task(task); });
       } catch (const NeedsGpuResult&) {
         require(trace_.end > start, "{}: it needs too large a tensor as a size",
-                step.node->label());
+                task.node->label());
         break;
       }
     }
+    trace_.last = trace_.end == tracer_.tasks_.size();
+    const auto is_kept = [&](int value) {
+      return tracer_.last_reader_[value] >= static_cast<int64_t>(trace_.end);
+    };
+    for (int value = 0; value < std::ssize(tracer_.last_reader_); ++value) {
+      if (is_kept(value)) trace_.kept.push_back(value);
+    }
     for (size_t at = start; at < trace_.end; ++at) {
-      for (const int value : tracer_.steps_[at].outputs) {
-        if (value < 0 || !(tracer_.is_output_[value] || tracer_.is_read_from(value, trace_.end)))
-          continue;
-        naming(*tracer_.steps_[at].node, [&] {
-          trace_.results.push_back({value, values_.at(value), host_.from_sizes(values_.at(value))});
+      for (const int value : tracer_.tasks_[at].outputs) {
+        if (value < 0 || (tracer_.output_of_[value] < 0 && !is_kept(value))) continue;
+        naming(*tracer_.tasks_[at].node, [&] {
+          trace_.results.push_back({value, tracer_.output_of_[value], values_.at(value),
+                                    host_.from_sizes(values_.at(value))});
         });
       }
     }
@@ -60,23 +68,23 @@ class Stretch {
               kMaxElements);
   }
 
-  void lower_step(const Tracer::Step& step) {
-    Lowering context{*step.node, trace_.graph, host_, tracer_.options_};
+  void lower_task(const Tracer::Task& task) {
+    Lowering context{*task.node, trace_.graph, host_, tracer_.options_};
     context.run_identity = [this] { return run_identity(); };
-    for (const Port& port : step.node->inputs) context.inputs.push_back(value_of(port.value));
-    if (!step.entry->shapes_only) std::ranges::for_each(context.inputs, require_short_axes);
-    for (const int value : step.measured) context.measured.push_back(value_of(value));
-    (step.measures ? step.entry->measure : step.entry->lower)(context);
-    for (size_t i = 0; i < step.outputs.size(); ++i) {
-      if (step.outputs[i] < 0) continue;
+    for (const Port& port : task.node->inputs) context.inputs.push_back(value_of(port.value));
+    if (!task.entry->shapes_only) std::ranges::for_each(context.inputs, require_short_axes);
+    for (const int value : task.measured) context.measured.push_back(value_of(value));
+    (task.measures ? task.entry->measure : task.entry->lower)(context);
+    for (size_t i = 0; i < task.outputs.size(); ++i) {
+      if (task.outputs[i] < 0) continue;
       require(i < context.outputs.size() && context.outputs[i],
               "output {} is not available with these inputs", i);
       Value output = context.outputs[i];
-      const DType declared = step.measures ? output.dtype() : step.node->outputs[i].dtype;
+      const DType declared = task.measures ? output.dtype() : task.node->outputs[i].dtype;
       if (output.dtype() != declared) {
         output = elementwise(declared, {output}, [](const auto& x) { return x[0]; });
       }
-      values_[step.outputs[i]] = output;
+      values_[task.outputs[i]] = output;
     }
   }
 
@@ -152,32 +160,32 @@ Tracer::Tracer(Model model, LoweringOptions options) : model_(std::move(model)),
     const Operator* entry = operator_table().find(node);
     if (entry == nullptr) fail(ErrorKind::Unsupported, "{} is not implemented", node.label());
     node.readable = &entry->attributes_read;
-    Step step{&node, entry, false, {}, {}};
+    Task task{&node, entry, false, {}, {}};
     for (int i = 0; i < entry->measured_count; ++i) {
-      step.measured.push_back(static_cast<int>(model_.values.size()));
+      task.measured.push_back(static_cast<int>(model_.values.size()));
       model_.values.emplace_back();
     }
-    if (entry->measure) steps_.push_back({&node, entry, true, {}, step.measured});
-    for (const Port& port : node.outputs) step.outputs.push_back(port.value);
-    steps_.push_back(std::move(step));
+    if (entry->measure) tasks_.push_back({&node, entry, true, {}, task.measured});
+    for (const Port& port : node.outputs) task.outputs.push_back(port.value);
+    tasks_.push_back(std::move(task));
   }
   model_.values.emplace_back();
   last_reader_.assign(model_.values.size(), -1);
-  last_reader_[run_identity_value()] = std::ssize(steps_);
+  last_reader_[run_identity_value()] = std::ssize(tasks_);
   twin_of_ = join_twin_weights(model_);
-  is_output_.resize(model_.values.size());
-  for (const int value : model_.outputs) is_output_[value] = true;
-  for (int64_t at = 0; at < std::ssize(steps_); ++at) {
-    for (const int value : steps_[at].measured) last_reader_[value] = at;
-    for (const Port& port : steps_[at].node->inputs) {
+  output_of_.assign(model_.values.size(), -1);
+  for (int i = 0; i < std::ssize(model_.outputs); ++i) output_of_[model_.outputs[i]] = i;
+  for (int64_t at = 0; at < std::ssize(tasks_); ++at) {
+    for (const int value : tasks_[at].measured) last_reader_[value] = at;
+    for (const Port& port : tasks_[at].node->inputs) {
       if (port.value >= 0) last_reader_[port.value] = at;
     }
   }
 }
 
-std::unique_ptr<Trace> Tracer::trace(size_t start, Tensors& tensors, const Target& target) {
-  auto trace = std::make_unique<Trace>(target);
-  Stretch(*this, tensors, *trace).lower(start);
+std::unique_ptr<Trace> Tracer::trace(size_t start, Tensors& tensors) {
+  auto trace = std::make_unique<Trace>();
+  Tracing(*this, tensors, *trace).lower(start);
   return trace;
 }
 

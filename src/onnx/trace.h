@@ -1,8 +1,6 @@
 // Lowers a model for the inputs at hand, one stretch at a time.
 #pragma once
 
-#include <mutex>
-
 #include "onnx/lowering.h"
 
 namespace fuselage::onnx {
@@ -24,15 +22,26 @@ class Tensors {
   virtual const std::vector<int64_t>& contents(int value) = 0;
 };
 
-struct Trace {
-  explicit Trace(const Target& target) : graph(target) {}
+// An ONNX node, for messages and profiles.
+struct Origin {
+  std::string op;
+  std::string name;
 
+  std::string label() const { return Node{.name = name, .op = op}.label(); }
+};
+
+// Its nodes' origins count from its first task.
+struct Trace {
   std::shared_ptr<ShapeEnv> env = std::make_shared<ShapeEnv>();
   Graph graph;  // an input's number is its value
   std::vector<Probe> probes;
-  size_t end = 0;  // the first step of the next stretch
+  std::vector<Origin> origins;
+  size_t end = 0;         // the first task of the next stretch
+  bool last = false;      // whether there is none
+  std::vector<int> kept;  // the values that later stretches read, in order
   struct Result {
     int value;
+    int output;  // which of the model's it is, or -1
     Value tensor;
     std::optional<std::vector<Dim>> from_sizes;
   };
@@ -47,17 +56,14 @@ class Tracer {
   const Model& model() const { return model_; }
   // A value with no contents, whose two sizes are the RunIdentity. Any stretch may read it.
   int run_identity_value() const { return static_cast<int>(model_.values.size()) - 1; }
-  size_t step_count() const { return steps_.size(); }
-  const Node& node_of(int step) const { return *steps_.at(step).node; }
-  bool is_read_from(int value, size_t step) const {
-    return last_reader_[value] >= static_cast<int64_t>(step);
-  }
-  // Lowers from step `start` until the model ends or a size needs a result from the GPU.
-  std::unique_ptr<Trace> trace(size_t start, Tensors& tensors, const Target& target);
+
+  // Lowers from task `start` until the model ends or a size needs a result from the GPU.
+  std::unique_ptr<Trace> trace(size_t start, Tensors& tensors);
 
  private:
-  friend class Stretch;
-  struct Step {
+  friend class Tracing;
+  // A node, or the measuring that comes before it.
+  struct Task {
     const Node* node;
     const Operator* entry;
     bool measures;
@@ -72,9 +78,9 @@ class Tracer {
 
   Model model_;
   LoweringOptions options_;
-  std::vector<Step> steps_;
+  std::vector<Task> tasks_;
   std::vector<int64_t> last_reader_;
-  std::vector<bool> is_output_;
+  std::vector<int> output_of_;
   std::map<int, int> twin_of_;
   std::map<std::tuple<int, bool, size_t>, History> history_;
 };

@@ -1,10 +1,10 @@
-#include "kernels/attention/attention.h"
+#include "primitives/attention.h"
 
 #include "graph/math.h"
 #include "graph/views.h"
-#include "kernels/rows/rows.h"
 #include "passes/chains.h"
 #include "passes/passes.h"
+#include "primitives/rows.h"
 
 namespace fuselage {
 namespace {
@@ -13,10 +13,10 @@ void recognize_product(Value second) {
   const ProductSizes sizes = sizes_of(*second.node());
   const Operand weights = second->operands[0];
   const Operand values = second->operands[1];
-  const Node* softmax = find_source(weights.body, is_softmax);
+  const Node* softmax = find_source(weights.body, as<Softmax>);
   if (softmax == nullptr || softmax->shape != Shape{sizes.batch * sizes.rows, sizes.depth}) return;
   const Node* first = find_source(softmax->operands[0].body, [&](const Node& node) {
-    return as_product(node) != nullptr && is_float(node.dtype) && node.shape == weights.extents;
+    return as<Product>(node) != nullptr && is_float(node.dtype) && node.shape == weights.extents;
   });
   if (first == nullptr) return;
 
@@ -45,18 +45,17 @@ void recognize_product(Value second) {
       zeroing ? Zeroing::AnyNaN : Zeroing::Never};
   Graph& graph = second.graph();
   // An f32 first product is there to avoid f16's range, so it must not be rounded.
-  if (first->dtype != second.dtype() ||
-      !has_fused_kernel(second.dtype(), attention, graph.target()))
-    return;
+  if (first->dtype != second.dtype()) return;
   graph.set_origin(softmax->origin);
-  graph.replace(second, attend(graph, second.dtype(), attention));
+  graph.replace(second, graph.with_fallback(attend(graph, second.dtype(), attention),
+                                            graph.preserve(second)));
 }
 
 }  // namespace
 
 void recognize_attention(Graph& graph, std::span<const Value> outputs) {
   for (const Value value : graph.live_nodes(outputs)) {
-    if (as_product(*value.node()) != nullptr) recognize_product(value);
+    if (as<Product>(*value.node()) != nullptr) recognize_product(value);
   }
 }
 

@@ -4,40 +4,53 @@ namespace fuselage {
 namespace {
 
 constexpr int kMaxChainLength = 10;
+constexpr int kMaxOpenedMaps = 64;
 constexpr int kMaxResultSize = 2000;
 
-const Node* follow(const Node& node, const NodeTest& wanted, int steps = kMaxChainLength) {
-  if (wanted(node)) return &node;
-  if (node.kind != Node::Kind::Map || steps == 0) return nullptr;
-  HashSet seen;
-  for (const Expr& load : loads_of(node)) {
-    const bool as_large = product(load->node->shape).hint() == product(node.shape).hint();
-    if (!as_large || !seen.insert(load->node->hash).second) continue;
-    if (const Node* found = follow(*load->node, wanted, steps - 1)) return found;
+// Remembers where it has been, so that maps which share their sources cost no more than a chain.
+class Search {
+ public:
+  explicit Search(NodeTest wanted) : wanted_(std::move(wanted)) {}
+
+  const Node* follow(const Node& node, int steps = kMaxChainLength) {
+    if (wanted_(node)) return &node;
+    if (node.kind != Node::Kind::Map || steps <= failed_within_[&node]) return nullptr;
+    const int64_t size = product(node.shape).hint();
+    for (const Expr& load : loads_of(node)) {
+      if (product(load->node->shape).hint() != size) continue;
+      if (const Node* found = follow(*load->node, steps - 1)) return found;
+    }
+    failed_within_[&node] = steps;
+    return nullptr;
   }
-  return nullptr;
-}
+
+ private:
+  NodeTest wanted_;
+  std::unordered_map<const Node*, int> failed_within_;
+};
 
 }  // namespace
 
 const Node* find_source(const Expr& body, const NodeTest& wanted) {
+  Search search(wanted);
   const Node* found = nullptr;
   visit(body, [&](const Expr& part) {
-    if (found == nullptr && part->op == Op::Load) found = follow(*part->node, wanted);
+    if (found == nullptr && part->op == Op::Load) found = search.follow(*part->node);
   });
   return found;
 }
 
 std::optional<Expr> in_terms_of(const Expr& body, const Node& source, const Expr& position,
                                 int arg) {
-  const NodeTest is_source = [&](const Node& node) { return &node == &source; };
+  Search search([&](const Node& node) { return &node == &source; });
+  int opened = 0;
   bool matches = true;
   std::function<Expr(const Expr&)> open = [&](const Expr& part) {
     if (part->op != Op::Load || !matches) return part;
     if (part->node != &source) {
-      const bool leads_there =
-          part->node->id > source.id && follow(*part->node, is_source) != nullptr;
-      return leads_there ? rewrite(inline_load(part), open) : part;
+      if (part->node->id < source.id || search.follow(*part->node) == nullptr) return part;
+      matches = ++opened <= kMaxOpenedMaps;
+      return rewrite(inline_load(part), open);
     }
     const auto coords = std::span(part->args).first(source.shape.size());
     matches = part->args.back().is_true() && flatten(coords, source.shape).same_as(position);

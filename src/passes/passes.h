@@ -1,24 +1,37 @@
-// Graph to graph, in the order in which they run.
+// Recognitions and fusions: logical graph to logical graph. None knows the device, so each leaves
+// the unfused form for selection to fall back on where it needs more than any device has.
 #pragma once
 
+#include <array>
 #include <span>
 
-#include "graph/memory_map.h"
+#include "graph/graph.h"
 
 namespace fuselage {
 
-// Replaces product, elementwise changes, softmax, product by one attention node.
+// Product, elementwise changes, softmax, product: one attention.
 void recognize_attention(Graph& graph, std::span<const Value> outputs);
-// Replaces a sum along the last axis, and a map of it and its input, by one row kernel.
+// A sum along the last axis, and a map of it and its input: one row transform.
 void recognize_row_norms(Graph& graph, std::span<const Value> outputs);
-// Turns products of one activation with several weights, such as Q, K and V, into one.
+// Products of one activation with several weights, such as Q, K and V: one product.
 void merge_projections(Graph& graph, std::span<const Value> outputs);
-// Lets each primitive pick its tiles and stages.
-void refine_primitives(Graph& graph, std::span<const Value> outputs);
-// Decides which maps are stored and how, and which are folded into a neighbour.
-// `outputs` are distinct maps or kernels, and are stored in row-major order.
-Schedule fuse(const Graph& graph, std::span<const Value> outputs, bool enabled);
-// Moves small updates, such as a token's entry in a cache, into the kernel that first reads them.
-void absorb_updates(Schedule& schedule, const Target& target);
+// An RMS normalisation before a quantised product: part of that product.
+void absorb_norms(Graph& graph, std::span<const Value> outputs);
+// An elementwise function of two quantised products of one row, as in a gated layer: one product.
+void join_gates(Graph& graph, std::span<const Value> outputs);
+
+struct Pass {
+  const char* name;
+  void (*run)(Graph& graph, std::span<const Value> outputs);
+};
+
+// In the order in which they run.
+inline constexpr std::array kPasses = {
+    Pass{"attention", recognize_attention},
+    Pass{"row norms", recognize_row_norms},
+    Pass{"projections", merge_projections},
+    Pass{"absorbed norms", absorb_norms},
+    Pass{"gates", join_gates},
+};
 
 }  // namespace fuselage

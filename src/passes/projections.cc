@@ -2,9 +2,9 @@
 #include <map>
 
 #include "graph/views.h"
-#include "kernels/matmul/matmul.h"
 #include "passes/chains.h"
 #include "passes/passes.h"
+#include "primitives/product.h"
 
 namespace fuselage {
 namespace {
@@ -13,7 +13,7 @@ namespace {
 constexpr size_t kMinSiblings = 3;
 
 bool is_projection(const Node& node) {
-  if (as_product(node) == nullptr || node.constant || !node.shape[0].is(1)) return false;
+  if (as<Product>(node) == nullptr || node.constant || !node.shape[0].is(1)) return false;
   const Expr& input = node.operands[0].body;
   const Expr& weight = node.operands[1].body;
   return input->op == Op::Load && input->args.back().is_true() && weight->op == Op::Load &&
@@ -96,7 +96,14 @@ void merge(Graph& graph, const std::vector<Value>& siblings, const SoleReaders& 
       graph, first.dtype(), sizes,
       [&](const Expr& g, const Expr& m, const Expr& k) { return input.at({g, m, k}); },
       [&](const Expr& g, const Expr& k, const Expr& n) { return joined.at({g, k, n}); },
-      as_product(*first.node())->half_operands());
+      as<Product>(*first.node())->terms);
+  const auto merged = std::make_shared<MergedProduct>(as<Product>(*first.node())->terms);
+  std::vector<Value> apart;
+  for (size_t i = 0; i < siblings.size(); ++i) {
+    apart.push_back(graph.preserve(siblings[i]));
+    merged->parts.emplace_back(sums[i], graph.preserve(sums[i]));
+  }
+  graph.assign(graph.with_fallback(result, concat(apart, 2)), merged);
   // Left to the readers, such as attention, the biases would be added many times over.
   if (!std::ranges::equal(sums, siblings, {}, &Value::node, &Value::node)) {
     result = elementwise(result.dtype(), {result, place(concat(biases, 0), Placement::Stored)},
@@ -121,12 +128,7 @@ void merge_projections(Graph& graph, std::span<const Value> outputs) {
     key.add(name_of(value.dtype())).add(name_of(value->operands[1].body->node->dtype));
     families[key].push_back(value);
   }
-  std::erase_if(families, [&](const auto& family) {
-    int64_t bytes = 0;
-    for (const Value sibling : family.second)
-      bytes += 4 * product(sibling->operands[1].extents).hint();
-    return family.second.size() < kMinSiblings || bytes > graph.target().max_binding_bytes;
-  });
+  std::erase_if(families, [](const auto& family) { return family.second.size() < kMinSiblings; });
   if (families.empty()) return;
   const SoleReaders readers = find_sole_readers(graph, outputs);
   for (const auto& [key, siblings] : families) merge(graph, siblings, readers);

@@ -1,7 +1,7 @@
 #include "graph/views.h"
-#include "kernels/rows/rows.h"
 #include "passes/chains.h"
 #include "passes/passes.h"
+#include "primitives/rows.h"
 
 namespace fuselage {
 namespace {
@@ -10,7 +10,8 @@ namespace {
 constexpr int64_t kMaxRowLength = 16384;
 
 bool is_float_sum(const Node& node) {
-  return node.primitive && is_float(node.dtype) && node.primitive->describe() == "reduce sum";
+  const auto* reduction = as<Reduction>(node);
+  return reduction != nullptr && reduction->reducer == Reducer::Sum && is_float(node.dtype);
 }
 
 bool is_formula(const std::optional<Expr>& expr) {

@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "gpu/copy_team.h"
 #include "gpu/device_table.h"
-#include "plan/storage.h"
+#include "runtime/storage.h"
 
 namespace fuselage::gpu {
 namespace {

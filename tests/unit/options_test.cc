@@ -44,8 +44,8 @@ Target restricted(const std::map<std::string, std::string>& options) {
 
 TEST(Options, ReachTheProgram) {
   const ProgramOptions defaults = parse({}).program;
-  EXPECT_TRUE(defaults.fusion);
-  EXPECT_FALSE(defaults.checked_shaders || defaults.f16_products || defaults.poison);
+  EXPECT_TRUE(defaults.compiler.fusion);
+  EXPECT_FALSE(defaults.checked_shaders || defaults.poison);
   const ProgramOptions set = parse({{"enableFusion", "0"},
                                     {"enableF16Products", "1"},
                                     {"poisonBuffers", "1"},
@@ -54,8 +54,10 @@ TEST(Options, ReachTheProgram) {
                                     {"multiRotaryCacheConcatOffset", "4096"},
                                     {"dumpDirectory", "out"}})
                                  .program;
-  EXPECT_FALSE(set.fusion);
-  EXPECT_TRUE(set.f16_products && set.poison && set.profile);
+  EXPECT_FALSE(set.compiler.fusion);
+  EXPECT_TRUE(restricted({{"enableF16Products", "1"}}).f16_products);
+  EXPECT_FALSE(restricted({}).f16_products);
+  EXPECT_TRUE(set.poison && set.profile);
   EXPECT_EQ(set.max_pending_dispatches, 7);
   EXPECT_EQ(set.rotary_cache_offset, 4096);
   EXPECT_EQ(set.dump_directory, "out");

@@ -1,47 +1,124 @@
-#include "plan/plan.h"
-
 #include <gtest/gtest.h>
+
+#include <cmath>
+
+#include "compile/compiler.h"
+#include "gpu/device_table.h"
+#include "runtime/executor.h"
 
 namespace fuselage {
 namespace {
 
-constexpr int kLayers = 40;
+constexpr int kWidth = 8;
 
-class RowsOfEight : public onnx::Tensors {
- public:
-  DType dtype(int /*value*/) const override { return DType::F32; }
-  const std::vector<int64_t>& shape(int /*value*/) const override { return shape_; }
-  const std::vector<int64_t>& contents(int /*value*/) override { return shape_; }
-
- private:
-  std::vector<int64_t> shape_ = {50, 8};
-};
-
-onnx::Model softmax_chain() {
-  onnx::Model model;
-  model.values.resize(kLayers + 1, {.dtype = DType::F32});
-  model.values[0].shape = std::vector<onnx::DeclaredDim>{{.size = -1, .name = "rows"}, {.size = 8}};
-  for (int layer = 0; layer < kLayers; ++layer) {
-    model.nodes.push_back({.op = "Softmax",
-                           .version = 13,
-                           .inputs = {{layer, DType::F32}},
-                           .outputs = {{layer + 1, DType::F32}}});
+// Its input is value 0, of shape [rows, kWidth].
+struct SmallModel : onnx::Model {
+  SmallModel() {
+    values.push_back(
+        {.dtype = DType::F32, .shape = {{{.size = -1, .name = "rows"}, {.size = kWidth}}}});
+    inputs = {0};
   }
-  model.inputs = {0};
-  model.outputs = {kLayers};
-  return model;
-}
+
+  int add(const char* op, std::initializer_list<int> operands) {
+    const int result = static_cast<int>(values.size());
+    values.push_back({.dtype = DType::F32});
+    nodes.push_back({.op = op, .version = 13, .outputs = {{result, DType::F32}}});
+    for (const int operand : operands) nodes.back().inputs.push_back({operand, DType::F32});
+    outputs = {result};
+    return result;
+  }
+
+  int add_matrix(float element) {
+    const std::vector<float> elements(size_t{kWidth} * kWidth, element);
+    const auto bytes = std::as_bytes(std::span(elements));
+    values.push_back(
+        {.dtype = DType::F32,
+         .weight = onnx::make_weight(DType::F32, {kWidth, kWidth}, {bytes.begin(), bytes.end()})});
+    return static_cast<int>(values.size()) - 1;
+  }
+
+  Plan plan(int64_t rows, const Target& target = {}) const {
+    LiveTensors tensors;
+    tensors.entries[0].tensor = {DType::F32, {rows, kWidth}};
+    return compile(*onnx::Tracer(*this, {}).trace(0, tensors), {target});
+  }
+};
 
 // There are enough steps for their shaders to be generated on several threads.
 TEST(Plan, LikeLayersGetOneShaderAndTakeTurnsInTwoBuffers) {
-  onnx::Tracer tracer(softmax_chain(), {});
-  RowsOfEight tensors;
-  const Plan plan = build_plan(*tracer.trace(0, tensors, Target()), tracer, true, nullptr);
-  ASSERT_EQ(plan.steps.size(), kLayers);
-  for (const Step& step : plan.steps) EXPECT_EQ(step.source.wgsl, plan.steps[0].source.wgsl);
+  constexpr int kLayers = 40;
+  SmallModel model;
+  for (int layer = 0; layer < kLayers; ++layer) model.add("Softmax", {layer});
+  const Plan plan = model.plan(50);
+
+  EXPECT_EQ(plan.steps.size(), kLayers);
+  EXPECT_EQ(plan.shaders.size(), 1);
   EXPECT_EQ(plan.slots.size(), 2);
-  EXPECT_TRUE(plan.env->holds(std::vector<int64_t>{60, 8}));
-  EXPECT_FALSE(plan.env->holds(std::vector<int64_t>{50, 9}));
+  std::vector<int64_t> sizes;
+  EXPECT_TRUE(plan.sizes.evaluate(std::vector<int64_t>{60, kWidth}, sizes));
+  EXPECT_FALSE(plan.sizes.evaluate(std::vector<int64_t>{50, kWidth + 1}, sizes));
+}
+
+TEST(Plan, StepsDependOnlyOnWhatTheyRead) {
+  SmallModel model;
+  const int left = model.add("Softmax", {model.add("Softmax", {0})});
+  const int right = model.add("LogSoftmax", {model.add("LogSoftmax", {0})});
+  model.add("Softmax",
+            {model.add("Add", {model.add("Add", {left, right}), model.add("Mul", {left, right})})});
+  std::vector<std::vector<int>> dependencies;
+  for (const Step& step : model.plan(5).steps) dependencies.push_back(step.after);
+  EXPECT_EQ(dependencies, (std::vector<std::vector<int>>{{}, {0}, {}, {2}, {1, 3}}));
+}
+
+// Its three matrices are merged by a setup step. Gives 6 times the sum of each row.
+SmallModel three_projections() {
+  SmallModel model;
+  const auto project = [&](float element) {
+    return model.add("MatMul", {0, model.add_matrix(element)});
+  };
+  model.add("Add", {model.add("Add", {project(1), project(2)}), project(3)});
+  return model;
+}
+
+TEST(Plan, RunsFromBytesWithWeightsFromAnotherCopyOfTheModel) {
+  const std::shared_ptr<gpu::Device> device = gpu::DeviceTable::shared()->open(0);
+  const std::vector<std::byte> bytes = to_bytes(three_projections().plan(20, device->target()));
+
+  const LoadContext context(device, device->target(), weights_of(three_projections()), false);
+  const LoadedPlanPtr loaded = load_plan(plan_from_bytes(bytes), context);
+  const ProgramOptions options{.compiler = {device->target()}};
+  ProgramCounters counters;
+  Executor executor(device, options, counters);
+  for (const int rows : {20, 23}) {
+    std::vector<float> elements(static_cast<size_t>(rows) * kWidth);
+    for (size_t i = 0; i < elements.size(); ++i)
+      elements[i] = std::floor(static_cast<float>(i) / kWidth);
+    Storage input(device, 4 * elements.size());
+    Storage output(device, 4 * elements.size());
+    input.write(std::as_bytes(std::span(elements)));
+    LiveTensors live;
+    live.entries[0].tensor = {DType::F32, {rows, kWidth}, &input};
+    const auto find_plan = [&](size_t, onnx::Tensors& tensors) {
+      Match match{loaded};
+      require(match.measure(loaded->plan, tensors), "the plan does not apply");
+      return match;
+    };
+    executor.run(live, find_plan, [&](size_t, std::span<const int64_t>) { return &output; })
+        ->finish();
+
+    std::vector<float> results(elements.size());
+    output.read(std::as_writable_bytes(std::span(results)));
+    for (size_t i = 0; i < results.size(); ++i) ASSERT_EQ(results[i], 6 * kWidth * elements[i]);
+  }
+}
+
+TEST(Plan, DamagedBytesAreRefused) {
+  std::vector<std::byte> bytes = to_bytes(three_projections().plan(20));
+  EXPECT_EQ(to_bytes(plan_from_bytes(bytes)), bytes);
+  EXPECT_THROW(plan_from_bytes(std::span(bytes).first(7)), Error);
+  EXPECT_THROW(plan_from_bytes(std::span(bytes).first(bytes.size() - 1)), Error);
+  bytes[bytes.size() / 2] ^= std::byte{1};
+  EXPECT_THROW(plan_from_bytes(bytes), Error);
 }
 
 }  // namespace

@@ -58,7 +58,9 @@ def _generate(library: Path, output: Path) -> Path:
 
 def diff_plans(arguments: list[str], models: VirtualEnvironment) -> None:
     parser = argparse.ArgumentParser(prog="tools/dev.py diff-plans")
-    parser.add_argument("commit", nargs="?", default="HEAD", help="to compare the working tree with")
+    parser.add_argument(
+        "commit", nargs="?", default="HEAD", help="to compare the working tree with"
+    )
     parser.add_argument("--tests-only", action="store_true", help="export no networks (no PyTorch)")
     chosen = parser.parse_args(arguments)
     VENV.require("build", "demo", "test")

@@ -12,23 +12,14 @@
 namespace fuselage {
 namespace {
 
-constexpr int kDecodeThreads = 256;
-constexpr int kMaxHeads = 4;
-// Up to here, walking the blocks of keys takes less time than a second dispatch to merge splits.
-constexpr int kMaxUnsplitBlocks = 3;
-
 int value_octets(const Dim& value_depth) {
   return static_cast<int>(std::bit_ceil(static_cast<uint64_t>(ceil_div(value_depth, 8).hint())));
 }
 
 int key_steps(const Dim& depth) { return static_cast<int>(ceil_div(depth, 64).hint()); }
 
-int64_t bytes_for_head(const Attention& a, int threads) {
-  return threads * (32 + 4) + threads / value_octets(a.value_depth) * 8 + key_steps(a.depth) * 256;
-}
-
 // With splits it gives [batch, splits, 8 * octets + 4]: weighted sums, then peak and total weight.
-class DecodeAttention : public Primitive {
+class DecodeAttention : public Kernel {
  public:
   DecodeAttention(int threads, int heads, int splits, Zeroing zeroing)
       : threads_(threads), heads_(heads), splits_(splits), zeroing_(zeroing) {}
@@ -102,25 +93,6 @@ class DecodeAttention : public Primitive {
   Zeroing zeroing_;
 };
 
-// How many neighbours in the batch visibly have the same keys and values, and fit a workgroup.
-int heads_together(const Attention& a, const Target& target) {
-  const int64_t bytes = bytes_for_head(a, kDecodeThreads);
-  for (int heads = kMaxHeads; heads > 1; --heads) {
-    if (!a.batch.surely_multiple_of(heads) || heads * bytes > target.max_workgroup_bytes) continue;
-    const Index i = coordinates({a.batch / heads, a.keys, a.depth, a.value_depth});
-    const auto reads = [&](int head) {
-      const Expr g = i[0] * heads + head;
-      const KeyRange range = a.visible ? a.visible(g, 0) : KeyRange{0, 0};
-      return std::vector{a.key(g, i[1], i[2]), a.value(g, i[1], i[3]), range.first, range.end};
-    };
-    bool shared = true;
-    for (int head = 1; head < heads; ++head)
-      shared &= std::ranges::equal(reads(0), reads(head), &Expr::same_as);
-    if (shared) return heads;
-  }
-  return 1;
-}
-
 Value merge_splits(DType dtype, Value partial, const Attention& a) {
   const int64_t splits = partial.dim(1).hint();
   const Dim statistics = partial.dim(2) - 4;
@@ -146,24 +118,21 @@ Value merge_splits(DType dtype, Value partial, const Attention& a) {
 
 }  // namespace
 
-Value attend_one_query(Graph& graph, DType dtype, const Attention& a) {
-  const Target& target = graph.target();
-  const int sharing = heads_together(a, target);
-  const bool busy = a.batch / sharing >= target.groups_to_fill(2);
-  // A large workgroup for each head is the only parallelism that a short, lone sequence offers.
-  const bool large = !busy && a.depth <= 64 && 2 * kDecodeThreads <= target.max_workgroup_threads &&
-                     bytes_for_head(a, 2 * kDecodeThreads) <= target.max_workgroup_bytes;
-  const int threads = large ? 2 * kDecodeThreads : kDecodeThreads;
-  if (busy || a.keys <= kMaxUnsplitBlocks * threads) {
-    const int heads = busy ? sharing : 1;
-    return graph.kernel(std::make_shared<DecodeAttention>(threads, heads, 1, a.zeroing), dtype,
-                        {a.batch, 1, a.value_depth}, operands_of(a, 1));
+int64_t DecodeSharing::workgroup_bytes(const Attention& a) const {
+  return int64_t{heads} * (threads * (32 + 4) + threads / value_octets(a.value_depth) * 8 +
+                           key_steps(a.depth) * 256);
+}
+
+Value attend_one_query(Graph& graph, DType dtype, const Attention& a,
+                       const DecodeSharing& sharing) {
+  const auto [threads, heads, splits] = sharing;
+  if (splits == 1) {
+    return graph.apply(std::make_shared<DecodeAttention>(threads, heads, 1, a.zeroing), dtype,
+                       {a.batch, 1, a.value_depth}, guarded_operands(a, 1));
   }
-  const int splits = a.keys <= 32 * kDecodeThreads ? 8 : 32;
-  const int heads = a.batch / sharing * splits >= target.groups_to_fill(2) ? sharing : 1;
-  const Value partial = graph.kernel(
-      std::make_shared<DecodeAttention>(kDecodeThreads, heads, splits, Zeroing::Never), DType::F32,
-      {a.batch, splits, 8 * value_octets(a.value_depth) + 4}, operands_of(a, 1));
+  const Value partial = graph.apply(
+      std::make_shared<DecodeAttention>(threads, heads, splits, Zeroing::Never), DType::F32,
+      {a.batch, splits, 8 * value_octets(a.value_depth) + 4}, guarded_operands(a, 1));
   return merge_splits(dtype, partial, a);
 }
 

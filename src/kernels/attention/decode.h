@@ -1,14 +1,20 @@
 // Attention for one query, as when a language model generates a token.
 #pragma once
 
-#include "kernels/attention/attention.h"
+#include "kernels/kernel.h"
+#include "primitives/attention.h"
 
 namespace fuselage {
 
-// The operands of every attention kernel.
-enum AttentionOperand : uint8_t { kQuery, kKey, kValue, kScore, kFirstKey, kEndKey, kSink };
-std::vector<Operand> operands_of(const Attention& attention, int64_t key_rereads);
+struct DecodeSharing {
+  int threads;
+  int heads;   // neighbours in the batch that a workgroup takes, whose keys and values are the same
+  int splits;  // workgroups that share out the keys; a later map merges their results
 
-Value attend_one_query(Graph& graph, DType dtype, const Attention& attention);
+  int64_t workgroup_bytes(const Attention& attention) const;
+};
+
+Value attend_one_query(Graph& graph, DType dtype, const Attention& attention,
+                       const DecodeSharing& sharing);
 
 }  // namespace fuselage

@@ -1,7 +1,6 @@
 #include "kernels/conv/direct.h"
 
-#include <algorithm>
-
+#include "base/error.h"
 #include "graph/math.h"
 #include "kernels/writer.h"
 
@@ -9,31 +8,9 @@ namespace fuselage {
 namespace {
 
 constexpr int kDirectThreads = 128;
-constexpr int kDirectWidth = 4;        // filters for each thread
-constexpr int kMaxGroupWidth = 8;      // in channels or filters
-constexpr int kMaxChannelsInStep = 4;  // of a group
-constexpr int kMaxTapsInStep = 32;
-constexpr int kThreadsToFill = 256;  // for each compute unit
-
-int64_t channels_in_step(int64_t channels) {
-  return channels % kMaxChannelsInStep == 0 ? kMaxChannelsInStep : channels;
-}
-
-// Neighbours along the last axis share their weights and most of their inputs.
-int pixels_for(const Shape& output, const Window& window, const Target& target) {
-  const int64_t row = output[output.size() - 2].bucket();
-  const int64_t vectors = product(output).bucket() / kDirectWidth;
-  for (const int pixels : {7, 4, 2}) {
-    if (pixels > window.kernel.back().hint() + 2) continue;  // more would share little more
-    const int64_t wasted = (pixels - row % pixels) % pixels;
-    if (vectors / pixels >= int64_t{kThreadsToFill} * target.compute_units && 7 * wasted <= row)
-      return pixels;
-  }
-  return 1;
-}
 
 // Operands: the padded image, and the taps. A step takes one row of the window.
-class DirectConvolution : public Primitive {
+class DirectConvolution : public Kernel {
  public:
   DirectConvolution(const Window& window, int pixels) : window_(window), pixels_(pixels) {}
 
@@ -100,29 +77,6 @@ class DirectConvolution : public Primitive {
 
 }  // namespace
 
-std::optional<int> direct_pixels(Value x, Value weights, const Window& window, DType dtype) {
-  const auto constant = [](const Shape& sizes) {
-    return std::ranges::all_of(sizes, &Dim::is_constant);
-  };
-  if (compute_type(dtype) != Type::F32 || x.empty() || weights.empty() ||
-      !constant(weights.shape()) || !x.dim(1).is_constant() || !constant(window.strides) ||
-      !constant(window.dilations)) {
-    return {};
-  }
-  const int64_t channels = weights.dim(1).hint();
-  const int64_t filters = weights.dim(0).hint();
-  const int64_t groups = x.dim(1).hint() / channels;
-  const Shape output = join(join({x.dim(0)}, window.output), {filters});
-  const bool narrow = groups > 1 && filters % kDirectWidth == 0 && product(output) > 0 &&
-                      std::max(channels, filters / groups) <= kMaxGroupWidth &&
-                      window.kernel.back().hint() * channels_in_step(channels) <= kMaxTapsInStep;
-  if (!narrow) return {};
-  const int pixels = pixels_for(output, window, x.graph().target());
-  // A reduction shares out a window among threads, which is better for a small depthwise one.
-  if (channels == 1 && pixels == 1) return {};
-  return pixels;
-}
-
 Value convolve_directly(Value image, Value taps, const Window& window, int pixels, DType dtype) {
   const Shape shape = join(join({image.dim(0)}, window.output), {taps.dim(-1)});
   Shape padded = window.output;
@@ -140,7 +94,7 @@ Value convolve_directly(Value image, Value taps, const Window& window, int pixel
     return cast(Type::F32, image.at(i, inside));
   };
   const auto tap = [&](const Index& i) { return cast(Type::F32, taps.at(i)); };
-  return image.graph().kernel(
+  return image.graph().apply(
       std::make_shared<DirectConvolution>(window, pixels), dtype, shape,
       {Operand(join(join({image.dim(0)}, padded), {image.dim(-1)}), pixel,
                1 + product(window.kernel).hint() / pixels),

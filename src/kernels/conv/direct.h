@@ -1,17 +1,18 @@
 // Convolutions whose groups are too narrow for a tiled product, depthwise ones among them.
 #pragma once
 
-#include <optional>
-
-#include "kernels/conv/window.h"
+#include "kernels/kernel.h"
+#include "primitives/window.h"
 
 namespace fuselage {
 
-// How many pixels a thread of `convolve_directly` should take. Nothing where that cannot take these
-// operands, or is slower than the general kernels.
-std::optional<int> direct_pixels(Value x, Value weights, const Window& window, DType dtype);
+inline constexpr int kDirectWidth = 4;  // filters for each thread
 
-// `image` is [N, ..., C] and `taps` [..., C / groups, M]; gives [N, ..., M].
+// How many of a group's channels a thread takes in one step.
+inline int64_t channels_in_step(int64_t channels) { return channels % 4 == 0 ? 4 : channels; }
+
+// `image` is [N, ..., C] and `taps` [..., C / groups, M]; gives [N, ..., M]. A thread takes
+// `pixels` neighbours along the last axis.
 Value convolve_directly(Value image, Value taps, const Window& window, int pixels, DType dtype);
 
 }  // namespace fuselage

@@ -8,15 +8,11 @@ namespace {
 
 constexpr int kStateThreads = 32;
 
-enum StateOperand : uint8_t { kState, kStepQuery, kStepKey, kDecay, kStepValue, kRate };
-
-class LinearRecurrence : public Primitive {
+class LinearRecurrence : public Kernel {
  public:
   LinearRecurrence(int64_t queries, bool delta_rule) : queries_(queries), delta_rule_(delta_rule) {}
 
-  std::string describe() const override {
-    return fmt::format("linear attention, {} queries{}", queries_, delta_rule_ ? ", delta" : "");
-  }
+  std::string describe() const override { return StateAttention(queries_, delta_rule_).describe(); }
   bool takes_epilogue() const override { return false; }
 
   void generate(KernelWriter& kernel) const override {
@@ -66,17 +62,8 @@ class LinearRecurrence : public Primitive {
 
 }  // namespace
 
-Value attend_linearly(Graph& graph, const LinearAttention& a) {
-  const auto operand = [&](const Dim& rows, const Dim& columns, const MatrixElement& element) {
-    return Operand({a.batch, rows, columns},
-                   [&](const Index& i) { return element(i[0], i[1], i[2]); });
-  };
-  return graph.kernel(
-      std::make_shared<LinearRecurrence>(a.queries, a.delta_rule), DType::F32,
-      {a.batch, a.depth + a.tokens * a.queries, a.value_depth},
-      {operand(a.depth, a.value_depth, a.state), operand(a.tokens * a.queries, a.depth, a.query),
-       operand(a.tokens, a.depth, a.key), operand(a.tokens, a.depth, a.decay),
-       operand(a.tokens, a.value_depth, a.value), operand(a.tokens, 1, a.rate)});
+KernelPtr linear_attention_kernel(const StateAttention& attention) {
+  return std::make_shared<LinearRecurrence>(attention.queries, attention.delta_rule);
 }
 
 }  // namespace fuselage

@@ -3,6 +3,22 @@
 #include "kernels/writer.h"
 
 namespace fuselage {
+namespace {
+
+class NamedMap : public Kernel {
+ public:
+  explicit NamedMap(std::string name) : name_(std::move(name)) {}
+  std::string describe() const override { return name_; }
+  void generate(KernelWriter& kernel) const override { generate_map(kernel); }
+  bool takes_epilogue() const override { return false; }
+
+ private:
+  std::string name_;
+};
+
+}  // namespace
+
+KernelPtr map_kernel(std::string name) { return std::make_shared<NamedMap>(std::move(name)); }
 
 void launch_each(KernelWriter& kernel, const Dim& count) {
   constexpr int kThreads = 128;

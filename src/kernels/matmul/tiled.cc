@@ -1,6 +1,10 @@
+#include "kernels/matmul/tiled.h"
+
+#include <algorithm>
+
 #include "base/error.h"
-#include "kernels/matmul/tiling.h"
 #include "kernels/writer.h"
+#include "primitives/product.h"
 
 namespace fuselage {
 namespace {
@@ -8,15 +12,11 @@ namespace {
 // A thread holds this many words of the epilogue's reads for each of its stores, all at once.
 constexpr int kEpilogueWords = 4;
 
-class TiledProduct : public Primitive {
+class TiledProduct : public Kernel {
  public:
   explicit TiledProduct(const Tiling& tiling) : tiling_(tiling) {}
 
-  std::string describe() const override {
-    return fmt::format("matmul {} {}x{}x{} parts {}x{} slices {}",
-                       tiling_.matrix_units ? "matrix" : "plain", tiling_.rows, tiling_.columns,
-                       tiling_.depth, tiling_.part_rows, tiling_.part_columns, tiling_.slices);
-  }
+  std::string describe() const override { return "matmul " + tiling_.text(); }
 
   void generate(KernelWriter& kernel) const override {
     const ProductSizes sizes = sizes_of(kernel.node());
@@ -114,8 +114,19 @@ class TiledProduct : public Primitive {
 
 }  // namespace
 
-std::shared_ptr<const Primitive> tiled_product(const Tiling& tiling) {
-  return std::make_shared<TiledProduct>(tiling);
+int Tiling::workgroup_bytes(const Target& target) const {
+  const int operands = (rows + columns) * depth;
+  const int lines = std::max(rows, depth) + std::max(columns, depth);
+  const int tiles = operands * (matrix_units ? 2 : 4) + 16 * lines;
+  const int unit = matrix_units ? target.matrix_tile : 0;
+  return tiles + parts() * unit * (drained * unit + 4) * 4;
 }
+
+std::string Tiling::text() const {
+  return fmt::format("{} {}x{}x{} parts {}x{} slices {}", matrix_units ? "matrix" : "plain", rows,
+                     columns, depth, part_rows, part_columns, slices);
+}
+
+KernelPtr tiled_product(const Tiling& tiling) { return std::make_shared<TiledProduct>(tiling); }
 
 }  // namespace fuselage

@@ -1,15 +1,33 @@
-// The product of a few rows with quantised weights, which reads each weight once for four rows.
+// The product of a few rows with quantised weights, which reads each weight once for four rows. A
+// workgroup sees whole rows of the input, so it can also normalise them.
 #pragma once
 
-#include "kernels/quantized/quantized.h"
+#include <algorithm>
+
+#include "kernels/kernel.h"
+#include "primitives/quantized.h"
 
 namespace fuselage {
 
-// The zeros must be whole, and the blocks runs. An RMS normalisation before it is taken in.
-Value multiply_few_rows(Value x, const QuantizedMatrix& weights);
+// What a workgroup and its threads take on. The names are those of matvec.wgsl.
+struct Teams {
+  bool integers;  // whether the input is rounded to them
+  int subgroup;
+  int lanes;
+  int threads;
+  int rows;
+  int steps = 1;
+  int columns = 1;
 
-// If the row `x` is an elementwise function of two such products of one input, as in a gated
-// feed-forward layer, gives it as one kernel.
-Value join_gate(Value x);
+  int width() const { return threads / lanes * columns; }
+  int64_t workgroup_bytes(const Node& product) const;
+};
+
+// The codes that a thread takes from a column in one step.
+inline int matvec_chunk(const QuantizedProduct& format) {
+  return static_cast<int>(std::min<int64_t>(format.block_size, 32));
+}
+
+KernelPtr matvec_kernel(const QuantizedProduct& format, const Teams& teams);
 
 }  // namespace fuselage

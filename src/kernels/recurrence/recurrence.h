@@ -1,41 +1,13 @@
-// Recurrent layers. One workgroup carries each sequence through time, so a step costs no dispatch.
+// One workgroup carries each sequence through time, so a step costs no dispatch.
 #pragma once
 
-#include "graph/graph.h"
+#include "kernels/kernel.h"
+#include "primitives/recurrence.h"
 
 namespace fuselage {
 
-// The hidden state must fit in the least workgroup memory that WebGPU allows.
-inline constexpr int64_t kMaxHiddenSize = 4096;
-
-// What one hidden unit knows at one step.
-struct CellState {
-  Expr direction;
-  Expr unit;
-  std::vector<Expr> inputs;  // per gate
-  std::vector<Expr> sums;    // per gate: the recurrent product
-  Expr hidden;
-  Expr cell;
-};
-
-using CellFormula = std::function<Expr(const CellState&)>;
-
-struct Recurrence {
-  Value inputs;   // [steps, directions, batch, gates, hidden], with at most 4 gates
-  Value weights;  // [directions, gates, hidden, hidden]
-  Value initial;  // [2, directions, batch, hidden]: the hidden state, then the cell
-  Value lengths;  // [batch]; later steps leave the state as it is
-  CellFormula next_hidden;
-  CellFormula next_cell;
-  // If set, the last gate's weights multiply this, which sees the other gates, and not the state.
-  CellFormula gated_hidden;
-};
-
-struct RecurrenceResult {
-  Value history;  // [steps, directions, batch, hidden]
-  Value last;     // as `initial`
-};
-
-RecurrenceResult recur(const Recurrence& recurrence);
+KernelPtr recurrence_kernel();
+// How many turns of the kernel's loops one step of this RecurrentLayer takes.
+int64_t iterations_per_step(const Node& layer);
 
 }  // namespace fuselage

@@ -1,7 +1,6 @@
-#include "kernels/reduce/ragged.h"
-
 #include "base/error.h"
 #include "graph/views.h"
+#include "kernels/reduce/reduce.h"
 #include "kernels/writer.h"
 
 namespace fuselage {
@@ -9,8 +8,7 @@ namespace {
 
 constexpr int kRaggedThreads = 64;
 
-// Operands: the term, over the output's axes and then the steps; the count.
-class RaggedReduce : public Primitive {
+class RaggedReduce : public Kernel {
  public:
   explicit RaggedReduce(Reducer reducer) : reducer_(reducer) {}
   std::string describe() const override {
@@ -41,12 +39,6 @@ class RaggedReduce : public Primitive {
 
 }  // namespace
 
-Value reduce_ragged(Graph& graph, Reducer reducer, const Shape& shape, const Body& count,
-                    int64_t limit, const std::function<Expr(const Index&, const Expr&)>& term) {
-  const Operand terms(join(shape, {limit}),
-                      [&](const Index& i) { return term(part(i, 0, -1), i.back()); });
-  const Operand counts(shape, [&](const Index& i) { return clamp(count(i), 0, limit); });
-  return graph.kernel(std::make_shared<RaggedReduce>(reducer), DType::F32, shape, {terms, counts});
-}
+KernelPtr ragged_reduce_kernel(Reducer reducer) { return std::make_shared<RaggedReduce>(reducer); }
 
 }  // namespace fuselage

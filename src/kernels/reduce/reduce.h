@@ -1,23 +1,26 @@
+// Kernels for a Reduction and a RaggedReduction.
 #pragma once
 
-#include "graph/graph.h"
+#include "kernels/kernel.h"
+#include "primitives/reduce.h"
 
 namespace fuselage {
 
-// On bools, Sum and Max are "any", Product and Min "all". Max and Min keep NaNs.
-enum class Reducer : uint8_t { Sum, Product, Max, Min };
+inline constexpr int kReduceThreads = 256;
 
-Expr combine(Reducer reducer, const Expr& a, const Expr& b);
-Expr neutral_element(Reducer reducer, DType dtype);
+// How many threads share an output. Which figure applies follows from how the operand comes to lie
+// in memory.
+struct ReduceLanes {
+  int64_t along_window = 1;    // the window is contiguous
+  int64_t across_vectors = 1;  // the outputs are, and a thread takes four
+  int64_t across_elements = 1;
+};
 
-// For each point `i` of `shape`, combines `body(i, r)` over the points `r` of `window`.
-// Serves pooling, depthwise convolution and matrix-vector products as well as plain reductions.
-Value reduce(Graph& graph, Reducer reducer, DType dtype, const Shape& shape, const Shape& window,
-             const std::function<Expr(const Index& i, const Index& r)>& body);
+// Without lanes, each thread takes its whole window, of a fixed size, in straight code.
+KernelPtr reduce_kernel(Reducer reducer, std::optional<ReduceLanes> lanes);
+// How many elements of the window a thread takes in one step.
+int64_t reduce_step(const Shape& window, bool along_window);
 
-// Reduces `axes` of `x` to size 1, after applying `each` to its elements. The result is f32 for
-// any float, so that a sum cannot overflow before it is scaled.
-Value reduce_axes(Reducer reducer, Value x, const std::vector<int>& axes,
-                  const std::function<Expr(const Expr&)>& each = std::identity());
+KernelPtr ragged_reduce_kernel(Reducer reducer);
 
 }  // namespace fuselage

@@ -11,29 +11,19 @@
 namespace fuselage {
 namespace {
 
-constexpr int64_t kMaxRowThreads = 256;
-constexpr int64_t kMaxCachedChunks = 8;
-
-// Operands: the input, each stage's term, the result. Arg 0 is the element, the rest statistics.
-class Rows : public Primitive {
+class Rows : public Kernel {
  public:
-  Rows(std::string name, std::vector<Reducer> reducers)
-      : name_(std::move(name)), reducers_(std::move(reducers)) {}
+  Rows(const RowTransform& transform, const RowSharing& sharing)
+      : name_(transform.name), reducers_(transform.reducers), sharing_(sharing) {}
   std::string describe() const override { return name_; }
 
   void generate(KernelWriter& kernel) const override {
     const Dim rows = kernel.node().shape[0];
     const Dim columns = kernel.node().shape[1];
-    const int width = columns.surely_multiple_of(4) ? 4 : 1;
+    const int width = row_chunk(columns);
     const Dim chunks = columns / width;
-    // Few rows get many lanes each, for latency; many rows get few, for less merging.
-    const int64_t per_lane = rows > kernel.target().compute_units * 8 ? 4 : 1;
-    const auto wanted =
-        std::bit_ceil(static_cast<uint64_t>((chunks.bucket() + per_lane - 1) / per_lane));
-    const int64_t lanes = std::min(static_cast<int64_t>(wanted), kMaxRowThreads);
+    const auto [lanes, cached] = sharing_;
     const int64_t threads = std::max<int64_t>(lanes, 128);
-    int64_t cached = chunks.is_constant() ? ceil_div(chunks, lanes).hint() : kMaxCachedChunks;
-    if (cached > kMaxCachedChunks || chunks > cached * lanes) cached = 0;
 
     Signature bundle{{}, Type::F32, 8};
     // Where one thread has the whole row, the driver could cancel a statistic against an element.
@@ -86,65 +76,13 @@ class Rows : public Primitive {
  private:
   std::string name_;
   std::vector<Reducer> reducers_;
+  RowSharing sharing_;
 };
-
-Expr row_length(Value x, int axis) {
-  return cast(Type::F32, product(part(x.shape(), normalize_axis(axis, x.rank()))));
-}
 
 }  // namespace
 
-Value transform_rows(std::string name, Value x, int axis, const std::vector<RowStage>& stages,
-                     const RowFormula& result) {
-  axis = normalize_axis(axis, x.rank());
-  if (x.empty()) return x;
-  const Shape flat = {product(part(x.shape(), 0, axis)), product(part(x.shape(), axis))};
-  const Value matrix = reshape(x, flat);
-  std::vector<Operand> operands = {Operand(flat, [&](const Index& i) { return matrix.at(i); })};
-  std::vector<Reducer> reducers;
-  std::vector<Expr> statistics;
-  const auto add = [&](const RowFormula& formula) {
-    operands.emplace_back(
-        Shape(), [&](const Index&) { return formula(Expr::arg(0, Type::F32), statistics); });
-  };
-  for (const RowStage& stage : stages) {
-    add(stage.term);
-    reducers.push_back(stage.reducer);
-    statistics.push_back(Expr::arg(static_cast<int>(reducers.size()), Type::F32));
-  }
-  add(result);
-  const auto primitive = std::make_shared<Rows>(std::move(name), std::move(reducers));
-  return reshape(x.graph().kernel(primitive, x.dtype(), flat, std::move(operands)), x.shape());
-}
-
-Value softmax(Value x) {
-  const auto weight = [](const Expr& v, const std::vector<Expr>& s) { return exp(v - s[0]); };
-  return transform_rows(
-      "softmax", x, -1,
-      {{Reducer::Max, [](const Expr& v, const auto&) { return v; }}, {Reducer::Sum, weight}},
-      [&](const Expr& v, const auto& s) { return weight(v, s) * (1.0F / s[1]); });
-}
-
-bool is_softmax(const Node& node) {
-  return node.primitive && node.primitive->describe() == "softmax";
-}
-
-Value layer_norm(Value x, int axis, float epsilon) {
-  const Expr length = row_length(x, axis);
-  // The variance is taken about the mean: E[x^2] - E[x]^2 cancels when the mean is large.
-  const auto centred = [&](const Expr& v, const std::vector<Expr>& s) { return v - s[0] / length; };
-  return transform_rows(
-      "layer_norm", x, axis,
-      {{Reducer::Sum, [](const Expr& v, const auto&) { return v; }},
-       {Reducer::Sum, [&](const Expr& v, const auto& s) { return centred(v, s) * centred(v, s); }}},
-      [&](const Expr& v, const auto& s) { return centred(v, s) * rsqrt(s[1] / length + epsilon); });
-}
-
-Value rms_norm(Value x, int axis, float epsilon) {
-  const Expr length = row_length(x, axis);
-  return transform_rows(
-      "rms_norm", x, axis, {{Reducer::Sum, [](const Expr& v, const auto&) { return v * v; }}},
-      [&](const Expr& v, const auto& s) { return v * rsqrt(s[0] / length + epsilon); });
+KernelPtr rows_kernel(const RowTransform& transform, const RowSharing& sharing) {
+  return std::make_shared<Rows>(transform, sharing);
 }
 
 }  // namespace fuselage

@@ -1,26 +1,19 @@
-// Kernels that take statistics of each row and then rewrite it, reading it once if it is short.
+// The kernel for a RowTransform.
 #pragma once
 
-#include "kernels/reduce/reduce.h"
+#include "kernels/kernel.h"
+#include "primitives/rows.h"
 
 namespace fuselage {
 
-// `x` is an element; `statistics` holds the results of the stages before.
-using RowFormula = std::function<Expr(const Expr& x, const std::vector<Expr>& statistics)>;
-
-struct RowStage {
-  Reducer reducer;
-  RowFormula term;
+struct RowSharing {
+  int64_t lanes;   // threads that share a row
+  int64_t cached;  // chunks that each keeps in registers, which must cover the row; 0 to reread it
 };
 
-// Rows are the axes of `x` from `axis` on. `name` identifies the formulas to the passes.
-Value transform_rows(std::string name, Value x, int axis, const std::vector<RowStage>& stages,
-                     const RowFormula& result);
+// The elements in a chunk: what a thread reads at once.
+inline int row_chunk(const Dim& columns) { return columns.surely_multiple_of(4) ? 4 : 1; }
 
-Value softmax(Value x);             // along the last axis
-bool is_softmax(const Node& node);  // its operand 0 is then the input, as [rows, columns]
-// Without scale or bias: multiply and add afterwards, and they fuse.
-Value layer_norm(Value x, int axis, float epsilon);
-Value rms_norm(Value x, int axis, float epsilon);
+KernelPtr rows_kernel(const RowTransform& transform, const RowSharing& sharing);
 
 }  // namespace fuselage

@@ -1,8 +1,5 @@
 #include "kernels/scan/scan.h"
 
-#include <algorithm>
-#include <bit>
-
 #include "base/error.h"
 #include "graph/views.h"
 #include "kernels/writer.h"
@@ -10,14 +7,9 @@
 namespace fuselage {
 namespace {
 
-constexpr int kScanThreads = 256;
-constexpr int64_t kMinSpan = 8;
-constexpr int64_t kPieceLength = 2048;
-
-// Operand 0 and the output are [outer, length, inner].
-class Scan : public Primitive {
+class LineScan : public Kernel {
  public:
-  explicit Scan(Reducer reducer) : reducer_(reducer) {}
+  LineScan(Reducer reducer, int64_t lanes) : reducer_(reducer), lanes_(lanes) {}
   std::string describe() const override {
     return fmt::format("scan {}", static_cast<int>(reducer_));
   }
@@ -27,7 +19,7 @@ class Scan : public Primitive {
     const Type type = compute_type(kernel.node().dtype);
     const Dim lines = shape[0] * shape[2];
     const Dim& length = shape[1];
-    const int64_t lanes = lanes_for(lines, shape, kernel.target());
+    const int64_t lanes = lanes_;
     const auto coords = [&](const Index& p) {
       return Index{p[0] / shape[2], p[1], p[0] % shape[2]};
     };
@@ -57,57 +49,14 @@ class Scan : public Primitive {
   }
 
  private:
-  // Sharing a line reads it twice, so lines are shared only where the GPU would otherwise idle.
-  static int64_t lanes_for(const Dim& lines, const Shape& shape, const Target& target) {
-    const int64_t wanted = int64_t{target.compute_units} * 512 / lines.bucket();
-    const int64_t lanes = std::min(wanted, shape[1].bucket() / kMinSpan);
-    return static_cast<int64_t>(
-        std::bit_floor(static_cast<uint64_t>(std::clamp<int64_t>(lanes, 1, kScanThreads))));
-  }
-
   Reducer reducer_;
+  int64_t lanes_;
 };
-
-Value scan_lines(Reducer reducer, DType dtype, const Shape& shape, const Body& body, Graph& graph) {
-  const Dim& length = shape[1];
-  if (length <= 2 * kPieceLength) {
-    return graph.kernel(std::make_shared<Scan>(reducer), dtype, shape, {Operand(shape, body, 2)});
-  }
-  // Long lines are scanned in pieces; then each piece takes in the total of those before it.
-  const Dim pieces = ceil_div(length, kPieceLength);
-  const Expr neutral = neutral_element(reducer, dtype);
-  const auto in_piece = [&](const Index& i) {
-    const Expr position = i[0] % pieces * kPieceLength + i[1];
-    const Expr inside = position < length;
-    return select(inside, masked(body({i[0] / pieces, position, i[2]}), inside), neutral);
-  };
-  const Value partial =
-      scan_lines(reducer, dtype, {shape[0] * pieces, kPieceLength, shape[2]}, in_piece, graph);
-  const auto previous_total = [&](const Index& i) {
-    const Expr follows = i[1] > 0;
-    return select(follows, partial.at({i[0] * pieces + i[1] - 1, kPieceLength - 1, i[2]}, follows),
-                  neutral);
-  };
-  const Value carried =
-      scan_lines(reducer, dtype, {shape[0], pieces, shape[2]}, previous_total, graph);
-  return graph.map(dtype, shape, [&](const Index& i) {
-    const Expr piece = i[1] / kPieceLength;
-    return combine(reducer, carried.at({i[0], piece, i[2]}),
-                   partial.at({i[0] * pieces + piece, i[1] % kPieceLength, i[2]}));
-  });
-}
 
 }  // namespace
 
-Value scan(Reducer reducer, Value x, int axis) {
-  axis = normalize_axis(axis, x.rank());
-  if (x.empty()) return x;
-  const Shape shape = {product(part(x.shape(), 0, axis)), x.dim(axis),
-                       product(part(x.shape(), axis + 1))};
-  const Value lines = reshape(x, shape);
-  const DType dtype = is_float(x.dtype()) ? DType::F32 : x.dtype();
-  const auto element = [&](const Index& i) { return lines.at(i); };
-  return reshape(scan_lines(reducer, dtype, shape, element, x.graph()), x.shape());
+KernelPtr scan_kernel(Reducer reducer, int64_t lanes) {
+  return std::make_shared<LineScan>(reducer, lanes);
 }
 
 }  // namespace fuselage

@@ -1,10 +1,13 @@
 #pragma once
 
-#include "kernels/reduce/reduce.h"
+#include "kernels/kernel.h"
+#include "primitives/scan.h"
 
 namespace fuselage {
 
-// Each element combined with all those before it along `axis`. The result is f32 for any float.
-Value scan(Reducer reducer, Value x, int axis);
+inline constexpr int kScanThreads = 256;
+
+// For a Scan whose lines are each shared by `lanes` threads.
+KernelPtr scan_kernel(Reducer reducer, int64_t lanes);
 
 }  // namespace fuselage

@@ -1,5 +1,3 @@
-// Tiles are sorted in workgroup memory and then merged in pairs. Every run is cut to the number of
-// elements wanted, so selecting a few from a long row costs little more than reading it.
 #include "kernels/sort/sort.h"
 
 #include <algorithm>
@@ -13,9 +11,7 @@ namespace fuselage {
 namespace {
 
 constexpr int64_t kSortThreads = 256;
-constexpr int64_t kMaxTile = 1024;
 
-// Both kernels have the keys, [rows, length], as operand 0, and give [rows, runs, run length].
 // A position beyond the row is padding, which sorts last.
 void define_key(KernelWriter& kernel) {
   const Shape& keys = kernel.operand(0).extents;
@@ -31,7 +27,7 @@ void define_key(KernelWriter& kernel) {
   kernel.set("KEPT", kernel.node().shape[2]);
 }
 
-class SortTiles : public Primitive {
+class SortTiles : public Kernel {
  public:
   explicit SortTiles(int64_t tile) : tile_(tile) {}
   std::string describe() const override { return fmt::format("sort tiles of {}", tile_); }
@@ -50,8 +46,7 @@ class SortTiles : public Primitive {
   int64_t tile_;
 };
 
-// Operand 1 holds the runs to merge.
-class MergeRuns : public Primitive {
+class MergeRuns : public Kernel {
  public:
   std::string describe() const override { return "merge runs"; }
 
@@ -70,62 +65,9 @@ class MergeRuns : public Primitive {
   }
 };
 
-// `keys` is [rows, length], of U32.
-Value sort_words(Value keys, const Dim& count) {
-  Graph& graph = keys.graph();
-  const auto whole = [](Value x, int64_t rereads) {
-    return Operand(x.shape(), [&](const Index& i) { return x.at(i); }, rereads);
-  };
-  int64_t tile = 8;
-  while (tile < kMaxTile && keys.dim(1) > tile) tile *= 2;
-  const Dim tiles = keys.dim(1) > tile ? ceil_div(keys.dim(1), tile) : 1;
-  if (!tiles.is(1)) keys = place(keys, Placement::Stored);
-  Value runs = graph.kernel(std::make_shared<SortTiles>(tile), DType::I32,
-                            {keys.dim(0), tiles, min(count, tile)}, {whole(keys, 1)});
-  for (int64_t covered = tile; keys.dim(1) > covered;) {
-    covered *= 2;
-    const Dim merged = keys.dim(1) > covered ? ceil_div(keys.dim(1), covered) : 1;
-    runs = graph.kernel(std::make_shared<MergeRuns>(), DType::I32,
-                        {keys.dim(0), merged, min(count, covered)},
-                        {whole(keys, 16), whole(runs, 16)});
-  }
-  return reshape(runs, {keys.dim(0), count});
-}
-
-// A word whose unsigned order is that of `x`; for 64 bits, that of its upper half.
-Expr ordered_word(const Expr& x) {
-  const Expr sign = Expr::literal(Type::U32, 0x80000000);
-  if (x.type() == Type::F32) {
-    const Expr bits = bitcast(Type::U32, x);
-    return select(is_nan(x), highest_of(DType::U32), select(bits > sign, !bits, bits | sign));
-  }
-  const bool wide = x.type() == Type::I64 || x.type() == Type::U64;
-  const Expr word = cast(Type::U32, wide ? x >> 32 : x);
-  return x.type() == Type::I32 || x.type() == Type::I64 ? word ^ sign : word;
-}
-
-// Element [r, c] is that of `x` at [r, order[r, c]].
-Value reorder(Value x, Value order) {
-  return x.graph().map(x.dtype(), order.shape(),
-                       [&](const Index& i) { return x.at({i[0], order.at(i)}); });
-}
-
 }  // namespace
 
-Value argsort(Value x, const Dim& count, bool descending) {
-  const Shape outer = part(x.shape(), 0, -1);
-  const Shape shape = join(outer, {count});
-  if (product(shape) == 0) return fill(x.graph(), DType::I32, shape, 0);
-  const Value rows = reshape(x, {product(outer), x.dim(-1)});
-  const auto keys = [&](Expr (*word)(const Expr&)) {
-    return elementwise(DType::U32, {rows},
-                       [&](const auto& e) { return descending ? !word(e[0]) : word(e[0]); });
-  };
-  if (bit_width(x.dtype()) < 64) return reshape(sort_words(keys(ordered_word), count), shape);
-  // The sort is stable, so sorting by the lower half and then by the upper sorts by both.
-  const Value by_low =
-      sort_words(keys([](const Expr& e) { return cast(Type::U32, e); }), x.dim(-1));
-  return reshape(reorder(by_low, sort_words(reorder(keys(ordered_word), by_low), count)), shape);
-}
+KernelPtr sort_tiles_kernel(int64_t tile) { return std::make_shared<SortTiles>(tile); }
+KernelPtr merge_runs_kernel() { return std::make_shared<MergeRuns>(); }
 
 }  // namespace fuselage

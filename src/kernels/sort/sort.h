@@ -1,11 +1,13 @@
+// Tiles are sorted in workgroup memory and then merged in pairs. Every run is cut to the number of
+// elements wanted, so selecting a few from a long row costs little more than reading it.
 #pragma once
 
-#include "graph/graph.h"
+#include "kernels/kernel.h"
 
 namespace fuselage {
 
-// The positions, as I32, of the first `count` elements of each row of `x` in sorted order. Rows lie
-// along the last axis. Equal elements keep their order, and NaN counts as the largest.
-Value argsort(Value x, const Dim& count, bool descending);
+// Both have the keys, [rows, length], as operand 0, and give [rows, runs, run length].
+KernelPtr sort_tiles_kernel(int64_t tile);
+KernelPtr merge_runs_kernel();  // operand 1 holds the runs to merge
 
 }  // namespace fuselage

@@ -1,13 +1,10 @@
 #pragma once
 
-#include "graph/graph.h"
+#include "kernels/kernel.h"
 
 namespace fuselage {
 
-using Conflict = std::function<Expr(const Index& row, const Expr& earlier, const Expr& later)>;
-
-// Walks each row of `eligible` (its last axis) in order, and keeps up to `limit` of the nonzero
-// items, skipping those in conflict with one that it has kept. Gives 1 for each kept item, as I32.
-Value suppress(Value eligible, const Expr& limit, const Conflict& conflict);
+// For a Suppression. It keeps a bit for each item, in `words` words of workgroup memory.
+KernelPtr suppress_kernel(int64_t words);
 
 }  // namespace fuselage

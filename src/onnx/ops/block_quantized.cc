@@ -2,9 +2,9 @@
 #include <array>
 #include <bit>
 
-#include "kernels/matmul/matmul.h"
-#include "kernels/quantized/quantized.h"
 #include "onnx/ops/normalization.h"
+#include "primitives/product.h"
+#include "primitives/quantized.h"
 
 namespace fuselage::onnx {
 namespace {

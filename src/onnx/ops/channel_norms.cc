@@ -1,6 +1,6 @@
 // Normalisations over groups of channels, which usually lie last in memory.
-#include "kernels/rows/rows.h"
 #include "onnx/lowering.h"
+#include "primitives/rows.h"
 
 namespace fuselage::onnx {
 namespace {

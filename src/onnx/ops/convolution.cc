@@ -1,8 +1,9 @@
 // Convolutions, and their transposes.
-#include "kernels/conv/conv.h"
-#include "kernels/reduce/reduce.h"
+#include "primitives/convolution.h"
+
 #include "onnx/ops/named_activation.h"
 #include "onnx/ops/window.h"
+#include "primitives/reduce.h"
 
 namespace fuselage::onnx {
 namespace {

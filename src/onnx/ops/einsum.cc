@@ -2,9 +2,9 @@
 #include <algorithm>
 #include <cctype>
 
-#include "kernels/matmul/matmul.h"
-#include "kernels/reduce/reduce.h"
 #include "onnx/lowering.h"
+#include "primitives/product.h"
+#include "primitives/reduce.h"
 
 namespace fuselage::onnx {
 namespace {

@@ -1,8 +1,8 @@
 // QMoE: a mixture of quantised experts. Each token reads only the weights of those that it chose.
-#include "kernels/quantized/quantized.h"
-#include "kernels/rows/rows.h"
-#include "kernels/sort/sort.h"
 #include "onnx/lowering.h"
+#include "primitives/quantized.h"
+#include "primitives/rows.h"
+#include "primitives/sort.h"
 
 namespace fuselage::onnx {
 namespace {

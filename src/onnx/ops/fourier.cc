@@ -1,6 +1,6 @@
 // Fourier transforms.
-#include "kernels/fft/fft.h"
 #include "onnx/lowering.h"
+#include "primitives/fft.h"
 
 namespace fuselage::onnx {
 namespace {

@@ -1,7 +1,7 @@
 // The gates of hybrid language models.
-#include "kernels/rows/rows.h"
 #include "onnx/lowering.h"
 #include "onnx/ops/named_activation.h"
+#include "primitives/rows.h"
 
 namespace fuselage::onnx {
 namespace {

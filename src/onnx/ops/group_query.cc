@@ -1,6 +1,6 @@
 // GroupQueryAttention: attention over a cache that is updated in place.
-#include "kernels/scatter/scatter.h"
 #include "onnx/ops/heads.h"
+#include "primitives/scatter.h"
 
 namespace fuselage::onnx {
 namespace {

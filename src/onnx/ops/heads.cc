@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "kernels/rows/rows.h"
+#include "primitives/rows.h"
 
 namespace fuselage::onnx {
 namespace {

@@ -1,8 +1,8 @@
 // What the attention operators share. Tensors are [batch, heads, sequence, depth].
 #pragma once
 
-#include "kernels/attention/attention.h"
 #include "onnx/lowering.h"
+#include "primitives/attention.h"
 
 namespace fuselage::onnx {
 

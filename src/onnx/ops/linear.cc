@@ -1,7 +1,7 @@
 // Matrix products and determinants.
-#include "kernels/matmul/matmul.h"
-#include "kernels/reduce/reduce.h"
 #include "onnx/lowering.h"
+#include "primitives/product.h"
+#include "primitives/reduce.h"
 
 namespace fuselage::onnx {
 namespace {

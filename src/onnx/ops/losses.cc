@@ -1,7 +1,7 @@
 // Classification losses.
-#include "kernels/reduce/reduce.h"
 #include "onnx/lowering.h"
 #include "onnx/ops/normalization.h"
+#include "primitives/reduce.h"
 
 namespace fuselage::onnx {
 namespace {

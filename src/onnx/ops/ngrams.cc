@@ -1,9 +1,9 @@
 // Counting and hashing the n-grams of integer tokens.
 #include <algorithm>
 
-#include "kernels/reduce/reduce.h"
-#include "kernels/scatter/scatter.h"
 #include "onnx/lowering.h"
+#include "primitives/reduce.h"
+#include "primitives/scatter.h"
 
 namespace fuselage::onnx {
 namespace {

@@ -3,8 +3,8 @@
 
 #include <numeric>
 
-#include "kernels/rows/rows.h"
 #include "onnx/lowering.h"
+#include "primitives/rows.h"
 
 namespace fuselage::onnx {
 namespace {

@@ -1,8 +1,8 @@
 // PagedAttention. Each token is a sequence of its own, with one query, that reads the cache through
 // the block table.
-#include "kernels/reduce/reduce.h"
-#include "kernels/scatter/scatter.h"
 #include "onnx/ops/heads.h"
+#include "primitives/reduce.h"
+#include "primitives/scatter.h"
 
 namespace fuselage::onnx {
 namespace {

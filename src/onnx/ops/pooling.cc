@@ -1,9 +1,9 @@
 // Pooling.
 #include <algorithm>
 
-#include "kernels/reduce/reduce.h"
-#include "kernels/scatter/scatter.h"
 #include "onnx/ops/window.h"
+#include "primitives/reduce.h"
+#include "primitives/scatter.h"
 
 namespace fuselage::onnx {
 namespace {

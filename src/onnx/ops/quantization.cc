@@ -2,15 +2,12 @@
 #include <algorithm>
 
 #include "graph/minifloat.h"
-#include "kernels/matmul/matmul.h"
-#include "kernels/reduce/reduce.h"
 #include "onnx/ops/window.h"
+#include "primitives/product.h"
+#include "primitives/reduce.h"
 
 namespace fuselage::onnx {
 namespace {
-
-constexpr int64_t kExactInFloat = int64_t{1} << 24;
-constexpr int64_t kDepthAlignment = 64;
 
 // A scale or zero point at any coordinates of the tensor that it belongs to.
 using Parameter = Body;
@@ -138,44 +135,6 @@ struct Centred {
   int64_t magnitude;
 };
 
-// Moves the integer product behind `result` to the matrix units. Centred bytes are exact in f16,
-// and so are f32 sums over a stretch of the depth short enough to stay below 2^24.
-Value on_matrix_units(Value result, int64_t largest_term) {
-  Graph& graph = result.graph();
-  if (graph.target().matrix_tile == 0 || result.empty()) return result;
-  const Value whole(result.at(coordinates(result.shape()))->node);
-  if (!whole || as_product(*whole.node()) == nullptr) return result;
-  const ProductSizes sizes = sizes_of(*whole.node());
-  const int64_t longest = kExactInFloat / largest_term / kDepthAlignment * kDepthAlignment;
-  const Dim count = ceil_div(sizes.depth, longest);
-  const int tile = graph.target().matrix_tile;
-  if (sizes.rows < tile || sizes.columns < tile ||
-      whole.size() * count * sizeof(float) > graph.target().max_binding_bytes) {
-    return result;
-  }
-  const Dim share = !sizes.depth.is_constant() ? longest
-                    : count.is(1)
-                        ? sizes.depth
-                        : ceil_div(sizes.depth, count * kDepthAlignment) * kDepthAlignment;
-  const Operand a = whole->operands[0];
-  const Operand b = whole->operands[1];
-  const auto depth = [&](const Expr& g, const Expr& k) { return g % count * share + k; };
-  const Value partial = multiply(
-      graph, DType::F32, {sizes.batch * count, sizes.rows, sizes.columns, share},
-      [&](const Expr& g, const Expr& m, const Expr& k) {
-        return a.at({g / count, m, depth(g, k)}, depth(g, k) < sizes.depth);
-      },
-      [&](const Expr& g, const Expr& k, const Expr& n) {
-        return b.at({g / count, depth(g, k), n}, depth(g, k) < sizes.depth);
-      },
-      true);
-  graph.replace(whole, reduce(graph, Reducer::Sum, DType::I32, whole.shape(), {count},
-                              [&](const Index& i, const Index& r) {
-                                return partial.at({i[0] * count + r[0], i[1], i[2]});
-                              }));
-  return result;
-}
-
 // Where the operands of an integer product are among the node's inputs.
 struct Ports {
   size_t a;
@@ -191,14 +150,14 @@ Value integer_matmul(const Lowering& c, const Ports& ports) {
                   matrix_parameter(c, ports.a_zero, c.input(ports.a).shape(), -2));
   const Centred b(c.input(ports.b),
                   matrix_parameter(c, ports.b_zero, c.input(ports.b).shape(), -1));
-  return on_matrix_units(matmul(a.value, b.value, DType::I32), a.magnitude * b.magnitude);
+  return matmul(a.value, b.value, DType::I32, {.largest = a.magnitude * b.magnitude});
 }
 
 Value integer_conv(const Lowering& c, const Ports& ports) {
   const Centred x(c.input(ports.a), axis_parameter(c, ports.a_zero, c.input(ports.a).shape(), 1));
   const Centred w(c.input(ports.b), axis_parameter(c, ports.b_zero, c.input(ports.b).shape(), 0));
-  return on_matrix_units(convolution_of(c.node, x.value, w.value, DType::I32),
-                         x.magnitude * w.magnitude);
+  return convolution_of(c.node, x.value, w.value, DType::I32,
+                        {.largest = x.magnitude * w.magnitude});
 }
 
 Expr requantize(const Lowering& c, const Expr& sum, const Expr& scale) {

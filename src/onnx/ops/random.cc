@@ -1,10 +1,10 @@
 // Operators that draw noise. Every run draws anew; with a seed, each session draws the same series.
-#include "kernels/random/random.h"
+#include "primitives/random.h"
 
 #include <bit>
 
-#include "kernels/scan/scan.h"
 #include "onnx/lowering.h"
+#include "primitives/scan.h"
 
 namespace fuselage::onnx {
 namespace {

@@ -1,8 +1,8 @@
 // RNN, GRU and LSTM.
-#include "kernels/matmul/matmul.h"
-#include "kernels/recurrence/recurrence.h"
 #include "onnx/lowering.h"
 #include "onnx/ops/named_activation.h"
+#include "primitives/product.h"
+#include "primitives/recurrence.h"
 
 namespace fuselage::onnx {
 namespace {
@@ -86,7 +86,8 @@ void run_layer(Lowering& c, int gates, int folded_biases, Recurrence r) {
   };
 
   const Value w = reshape(c.input(kW), {width * directions, x.dim(2)});
-  const Value products = matmul(x, transpose(w, {1, 0}), DType::F32, x.dtype() == DType::F16);
+  const Value products =
+      matmul(x, transpose(w, {1, 0}), DType::F32, {.half_operands = x.dtype() == DType::F16});
   const Value biased = c.graph.map(
       DType::F32, {steps, batch, directions, gates, hidden},
       [&](const Index& i) {

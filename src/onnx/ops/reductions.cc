@@ -2,8 +2,8 @@
 #include <algorithm>
 
 #include "graph/float64.h"
-#include "kernels/scan/scan.h"
 #include "onnx/lowering.h"
+#include "primitives/scan.h"
 
 namespace fuselage::onnx {
 namespace {

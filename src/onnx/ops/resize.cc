@@ -3,8 +3,8 @@
 #include <cmath>
 #include <numeric>
 
-#include "kernels/reduce/reduce.h"
 #include "onnx/lowering.h"
+#include "primitives/reduce.h"
 
 namespace fuselage::onnx {
 namespace {

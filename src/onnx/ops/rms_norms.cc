@@ -1,6 +1,6 @@
 // Normalisation by the root mean square.
-#include "kernels/rows/rows.h"
 #include "onnx/ops/normalization.h"
+#include "primitives/rows.h"
 
 namespace fuselage::onnx {
 namespace {

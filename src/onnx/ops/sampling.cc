@@ -1,7 +1,7 @@
 // Operators that read an image at places given by data.
-#include "kernels/matmul/matmul.h"
-#include "kernels/reduce/ragged.h"
 #include "onnx/ops/window.h"
+#include "primitives/product.h"
+#include "primitives/reduce.h"
 
 namespace fuselage::onnx {
 namespace {

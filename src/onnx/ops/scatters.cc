@@ -1,6 +1,6 @@
 // Operators that write at indices given as data.
-#include "kernels/scatter/scatter.h"
 #include "onnx/lowering.h"
+#include "primitives/scatter.h"
 
 namespace fuselage::onnx {
 namespace {

@@ -1,9 +1,9 @@
 // Operators that select elements by their values. For most, the data decides the result's size.
-#include "kernels/scan/scan.h"
-#include "kernels/scatter/scatter.h"
-#include "kernels/sort/sort.h"
-#include "kernels/suppress/suppress.h"
 #include "onnx/lowering.h"
+#include "primitives/scan.h"
+#include "primitives/scatter.h"
+#include "primitives/sort.h"
+#include "primitives/suppress.h"
 
 namespace fuselage::onnx {
 namespace {

@@ -1,9 +1,9 @@
 // The layers of hybrid language models that carry a fixed state from call to call.
 #include <cmath>
 
-#include "kernels/linear_attention/linear_attention.h"
-#include "kernels/reduce/reduce.h"
 #include "onnx/ops/heads.h"
+#include "primitives/linear_attention.h"
+#include "primitives/reduce.h"
 
 namespace fuselage::onnx {
 namespace {

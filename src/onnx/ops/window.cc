@@ -1,6 +1,6 @@
 #include "onnx/ops/window.h"
 
-#include "kernels/conv/conv.h"
+#include "primitives/convolution.h"
 
 namespace fuselage::onnx {
 
@@ -81,13 +81,14 @@ Window window_of(const Node& node, const Shape& input, const Shape& kernel) {
   return w;
 }
 
-Value convolution_of(const Node& node, Value x, Value weights, DType dtype) {
+Value convolution_of(const Node& node, Value x, Value weights, DType dtype,
+                     const ProductTerms& terms) {
   const Window window = window_of(node, x.shape(), part(weights.shape(), 2));
   const Dim groups = node.integer("group", 1);
   require(groups > 0 && x.dim(1) == weights.dim(1) * groups && weights.dim(0) % groups == 0,
           "weights of shape {} in {} groups do not fit an input of shape {}",
           text_of(weights.shape()), groups.hint(), text_of(x.shape()));
-  return convolve(x, reorder_quantized(weights), window, groups, dtype);
+  return convolve(x, reorder_quantized(weights), window, groups, dtype, terms);
 }
 
 }  // namespace fuselage::onnx

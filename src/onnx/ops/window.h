@@ -1,7 +1,7 @@
 #pragma once
 
-#include "kernels/conv/window.h"
 #include "onnx/lowering.h"
+#include "primitives/convolution.h"
 
 namespace fuselage::onnx {
 
@@ -18,6 +18,7 @@ void share_padding(const Node& node, Window& window, size_t axis, const Dim& tot
 // The whole window, with auto_pad and ceil_mode applied.
 Window window_of(const Node& node, const Shape& input, const Shape& kernel);
 // Checks the operands of a convolution against its attributes, and applies it without bias.
-Value convolution_of(const Node& node, Value x, Value weights, DType dtype);
+Value convolution_of(const Node& node, Value x, Value weights, DType dtype,
+                     const ProductTerms& terms = {});
 
 }  // namespace fuselage::onnx

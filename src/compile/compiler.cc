@@ -1,0 +1,137 @@
+#include "compile/compiler.h"
+
+#include <fmt/ranges.h>
+
+#include "base/parallel.h"
+#include "compile/assemble.h"
+#include "compile/verify.h"
+#include "passes/passes.h"
+
+namespace fuselage {
+namespace {
+
+void require_fits(const Node& node, const Target& target, bool stored) {
+  const Dim elements = product(node.shape);
+  if (stored && elements > target.max_buffer_bytes * 8 / bit_width(node.dtype) - 32) {
+    fail(ErrorKind::OutOfMemory,
+         "a tensor of shape {} needs {} bytes; the device's limit for a buffer is {}",
+         text_of(node.shape), bytes_of(node).hint(), target.max_buffer_bytes);
+  }
+  if (elements > kMaxElements) {
+    fail(ErrorKind::InvalidArgument, "a tensor of shape {} has more than the limit of {} elements",
+         text_of(node.shape), kMaxElements);
+  }
+}
+
+Hash recipe_of(const CompilerOptions& options) {
+  Hash recipe = options.target.hash().add(static_cast<uint64_t>(options.fusion));
+  for (const auto& [setting, candidate] : options.forced) recipe.add(setting).add(candidate);
+  return recipe;
+}
+
+class Compilation {
+ public:
+  Compilation(onnx::Trace& trace, const CompilerOptions& options, Listing* listing)
+      : trace_(trace), graph_(trace.graph), options_(options), listing_(listing) {}
+
+  Plan run() {
+    collect_outputs();
+    rewrite();
+    select();
+    const Schedule scheduled = schedule(graph_, outputs_, options_.target, options_.fusion);
+    if (listing_ != nullptr) {
+      for (const Value value : graph_.live_nodes(outputs_))
+        listing_->graph += (scheduled.memory.is_stored(*value.node()) ? "stored " : "inline ") +
+                           text_of(*value.node()) + "\n";
+    }
+    return assemble(trace_, computed_, scheduled, generate(scheduled), recipe_of(options_));
+  }
+
+ private:
+  void naming(int origin, const std::function<void()>& action) const {
+    try {
+      action();
+    } catch (const Error& error) {
+      fail(error.kind(), "{}: {}", trace_.origins.at(origin).label(), error.what());
+    }
+  }
+
+  void check(Level level, std::string_view stage) const {
+    if (options_.checks) verify(graph_, outputs_, level, stage);
+  }
+
+  void collect_outputs() {
+    for (int index = 0; index < std::ssize(trace_.results); ++index) {
+      const Value tensor = trace_.results[index].tensor;
+      if (trace_.results[index].from_sizes || tensor.empty()) continue;
+      // A primitive's own result may yet be replaced, and a copy of it fuses into its store anyway.
+      const bool own = (tensor->kind == Node::Kind::Map || tensor->base != nullptr) &&
+                       !tensor->constant && !computed_.contains(tensor.node());
+      graph_.set_origin(tensor->origin);
+      outputs_.push_back(own ? tensor : graph_.private_copy(tensor));
+      computed_[outputs_.back().node()] = index;
+      naming(tensor->origin, [&] { require_fits(*tensor.node(), options_.target, true); });
+    }
+  }
+
+  void rewrite() {
+    check(Level::Logical, "lowering");
+    for (const Pass& pass : options_.fusion ? kPasses : std::span<const Pass>()) {
+      pass.run(graph_, outputs_);
+      check(Level::Logical, pass.name);
+    }
+    for (const Value value : graph_.live_nodes(outputs_)) {
+      naming(value->origin,
+             [&] { require_fits(*value.node(), options_.target, value->primitive != nullptr); });
+      if (listing_ != nullptr) listing_->logical_graph += text_of(*value.node()) + "\n";
+    }
+  }
+
+  void select() {
+    std::vector<Choice> choices;
+    try {
+      choices = select_kernels(graph_, outputs_, options_.target, options_.forced);
+    } catch (const Error&) {
+      naming(graph_.origin(), [] { throw; });
+    }
+    check(Level::Selected, "selection");
+    if (listing_ == nullptr) return;
+    for (const auto& [origin, setting, chosen, candidates] : choices) {
+      listing_->choices += fmt::format("{} {}: {}={} of {}\n", trace_.origins.at(origin).op, origin,
+                                       setting, chosen, fmt::join(candidates, "; "));
+    }
+  }
+
+  std::vector<Shader> generate(const Schedule& schedule) const {
+    constexpr size_t kShadersPerThread = 8;
+    constexpr size_t kMaxThreads = 8;
+    const std::vector<Cluster>& clusters = schedule.clusters;
+    for (const Cluster& cluster : clusters)
+      naming(cluster.root->origin, [&] { require_fits(*cluster.output, options_.target, true); });
+    std::vector<Shader> shaders(clusters.size());
+    in_parallel(clusters.size(), std::min(clusters.size() / kShadersPerThread, kMaxThreads), [&] {
+      // A map remembers what it has resolved, so each thread needs its own.
+      return [&, memory = schedule.memory](size_t at) {
+        naming(clusters[at].root->origin,
+               [&] { shaders[at] = generate_shader(clusters[at], memory, options_.target); });
+      };
+    });
+    return shaders;
+  }
+
+  onnx::Trace& trace_;
+  Graph& graph_;
+  const CompilerOptions& options_;
+  Listing* listing_;
+  std::vector<Value> outputs_;
+  ComputedOutputs computed_;
+};
+
+}  // namespace
+
+Plan compile(onnx::Trace& trace, const CompilerOptions& options, Listing* listing) {
+  Plan plan = Compilation(trace, options, listing).run();
+  return options.checks ? plan_from_bytes(to_bytes(plan)) : std::move(plan);
+}
+
+}  // namespace fuselage

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "graph/graph.h"
+
+namespace fuselage {
+
+class KernelWriter;
+
+// A primitive as one dispatch, with every setting chosen. It decides nothing by itself.
+class Kernel : public Primitive {
+ public:
+  virtual void generate(KernelWriter& kernel) const = 0;
+  // Whether it can write its axes in any order, through KernelWriter::coords_at.
+  virtual bool free_layout() const { return false; }
+  // Whether it stores each element once and never reads it, so that consumers can fuse.
+  virtual bool takes_epilogue() const { return true; }
+  // Whether it updates its base with whole vectors, and with the same result however often it runs.
+  virtual bool is_repeatable() const { return false; }
+  // Whether each of its workgroups can make such updates before it reads this operand.
+  virtual bool takes_updates_to(size_t /*operand*/) const { return false; }
+};
+
+using KernelPtr = std::shared_ptr<const Kernel>;
+
+}  // namespace fuselage

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "base/target.h"
+#include "kernels/kernel.h"
+
+namespace fuselage {
+
+// How a product is shared out. A workgroup computes `rows` x `columns`, `depth` at a time.
+struct Tiling {
+  bool matrix_units;
+  int rows;
+  int columns;
+  int depth;
+  // What one subgroup (with matrix units) or one thread (without) computes.
+  int part_rows;
+  int part_columns;
+  int slices = 1;   // teams of threads that share out the depth; not with matrix units
+  int drained = 1;  // fragments side by side that reach the epilogue at once; with matrix units
+
+  int parts() const { return rows / part_rows * (columns / part_columns); }
+  int threads(const Target& target) const {
+    return parts() * slices * (matrix_units ? target.subgroup_size : 1);
+  }
+  int workgroup_bytes(const Target& target) const;
+  std::string text() const;
+};
+
+// Its operands are those of a Product.
+KernelPtr tiled_product(const Tiling& tiling);
+
+}  // namespace fuselage

@@ -1,0 +1,57 @@
+// Products with weights that are quantised in blocks along the depth.
+#pragma once
+
+#include "graph/graph.h"
+
+namespace fuselage {
+
+using BlockElement = std::function<Expr(const Expr& column, const Expr& block)>;
+
+// A weight is (code - zero) * scale.
+struct QuantizedMatrix {
+  Value words;  // U32 [columns, words of a column]: whole blocks of codes, lowest bits first
+  int bits;
+  int64_t block_size;  // a power of two, 16 or more
+  BlockElement scale;
+  BlockElement zero;             // F32
+  bool whole_zeros;              // each is an integer in the range of the codes
+  Value block_of;                // [depth]; if null, blocks are runs of `block_size`
+  bool may_round_input = false;  // to integers, in blocks
+};
+
+// kResult is a function of each matrix's product. Every matrix has the last three.
+enum QuantizedOperand : uint8_t { kInput, kGain, kFactor, kResult, kWords, kScale, kZero };
+inline constexpr int kOperandsPerMatrix = 3;
+
+// A product with whole zeros and with blocks that are runs; any other is a plain Product. Passes
+// may add a second matrix, and an RMS normalisation: input * factor(sum of its squares) * gain.
+struct QuantizedProduct : Primitive {
+  std::string describe() const override;
+
+  int bits = 0;
+  int64_t block_size = 0;
+  bool may_round_input = false;
+  bool normalizes = false;
+};
+
+inline int matrix_count(const Node& product) {
+  return static_cast<int>(product.operands.size() - kWords) / kOperandsPerMatrix;
+}
+
+// The weights of a QuantizedProduct with one matrix.
+QuantizedMatrix matrix_of(const Node& product);
+
+// The bytes of a U8 tensor, whose count is a multiple of 4, as U32 in one dimension.
+Value as_words(Value bytes);
+// Code `position` of those that `word` and its neighbours hold, as U32.
+Expr code_in(const Expr& word, const Expr& position, int bits);
+// Several times faster than a conversion.
+Expr code_as_float(const Expr& code);
+
+// `x` is [rows, depth]; gives [rows, columns].
+Value multiply_quantized(Value x, const QuantizedMatrix& weights);
+
+// The same as a Product whose second operand dequantises.
+Value multiply_dequantized(Value x, const QuantizedMatrix& weights);
+
+}  // namespace fuselage

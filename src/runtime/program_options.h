@@ -1,0 +1,31 @@
+#pragma once
+
+#include <atomic>
+#include <filesystem>
+#include <functional>
+
+#include "compile/compiler.h"
+
+namespace fuselage {
+
+struct ProgramOptions {
+  CompilerOptions compiler;
+  bool checked_shaders = false;
+  bool poison = false;  // fills working buffers with garbage before each run, for tests
+  bool profile = false;
+  bool conditional = false;         // a branch or a loop's body, which may never run
+  int max_pending_dispatches = 0;   // per submission; 0 chooses
+  int64_t rotary_cache_offset = 0;  // multiRotaryCacheConcatOffset
+  std::filesystem::path dump_directory;
+  std::function<void(const std::string&)> warn;
+  std::function<void()> check_cancelled;  // called now and then in a run; throws to end it
+  bool trust_matrix_units = false;        // skips checking them, as that check itself must
+};
+
+// Shared by the programs of a session.
+struct ProgramCounters {
+  std::atomic<int64_t> plans_built{0};
+  std::atomic<int64_t> matrix_dispatches{0};  // those that use matrix units
+};
+
+}  // namespace fuselage

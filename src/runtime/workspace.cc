@@ -1,0 +1,219 @@
+#include "runtime/workspace.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+#include "runtime/dispatch.h"
+
+namespace fuselage {
+namespace {
+
+// The GPU starts on a short first batch while the host prepares longer ones. Each batch stalls the
+// GPU a little, so recorded ones, which take the host less time, grow faster.
+constexpr size_t kFirstBatch = 8;
+constexpr size_t kGrowth = 2;
+constexpr size_t kRecordedGrowth = 16;
+constexpr size_t kLargestBatch = 32;  // times the growth
+
+void evaluate_parameters(const Step& step, std::span<const int64_t> sizes, int32_t* values) {
+  for (const Size parameter : step.parameters) *values++ = static_cast<int32_t>(sizes[parameter]);
+}
+
+}  // namespace
+
+void Workspace::reserve(gpu::BufferPtr& buffer, int64_t bytes) {
+  if (buffer && buffer->capacity >= static_cast<uint64_t>(bytes)) return;
+  // One that has grown will grow again, as with a cache that gains a token in each run.
+  if (buffer)
+    bytes = std::max(bytes,
+                     std::min(bytes + bytes / 4, options_.compiler.target.max_buffer_bytes - 16));
+  ++version_;
+  buffer.reset();
+  buffer = device_.allocate_exact(bytes);
+}
+
+int64_t Workspace::prepare(const Plan& plan, std::span<const int64_t> sizes) {
+  slots_.resize(std::max(slots_.size(), plan.slots.size()));
+  int64_t total = 0;
+  for (size_t slot = 0; slot < plan.slots.size(); ++slot) {
+    int64_t bytes = 0;
+    for (const Size size : plan.slots[slot]) bytes = std::max(bytes, sizes[size]);
+    reserve(slots_[slot], bytes);
+    total += bytes;
+    if (options_.poison)
+      device_.write(*slots_[slot], 0, std::vector(slots_[slot]->capacity, std::byte{0xff}));
+  }
+  // Immediates are evaluated later, while the GPU is already at work.
+  size_t immediates = 0;
+  std::vector<int32_t> uniforms(plan.uniform_bytes / 4);
+  for (const Step& step : plan.steps) {
+    if (step.uniform_offset >= 0) {
+      evaluate_parameters(step, sizes, &uniforms[step.uniform_offset / 4]);
+    } else {
+      immediates += step.parameters.size();
+    }
+  }
+  parameters_.resize(immediates);
+  if (!uniforms.empty()) {
+    reserve(uniforms_, plan.uniform_bytes);
+    device_.write(*uniforms_, 0, std::as_bytes(std::span(uniforms)));
+  }
+  if (plan.reports_faults) reserve(fault_, 4);
+  longest_plan_ = std::max(longest_plan_, plan.steps.size());
+  if (bind_groups_.size() > 16 * longest_plan_ + 256) bind_groups_.clear();
+  return total;
+}
+
+bool Workspace::is_needless(const Step& step, const Situation& situation) const {
+  const Resource& target = step.bindings.back();
+  return step.plain_copy && target.kind == Resource::Kind::Output &&
+         situation.callers[step.bindings.front().caller].id == situation.callers[target.caller].id;
+}
+
+const gpu::BindGroup* Workspace::bind(const LoadedPlan& loaded, size_t at,
+                                      const Situation& situation) {
+  const auto tensor_at = [&](const Resource& resource) {
+    if (resource.kind == Resource::Kind::Slot) return whole(*slots_[resource.index]);
+    if (resource.kind == Resource::Kind::Constant) return *loaded.constants[resource.index];
+    return whole(resource.kind == Resource::Kind::Fault ? *fault_
+                                                        : situation.callers[resource.caller]);
+  };
+  const Step& step = loaded.plan.steps[at];
+  bindings_.clear();
+  for (const Resource& resource : step.bindings)
+    bindings_.push_back(page_of(tensor_at(resource), resource.page, options_.compiler.target));
+  if (step.uniform_offset >= 0) {
+    bindings_.push_back({uniforms_.get(), static_cast<uint64_t>(step.uniform_offset),
+                         (step.parameters.size() + 3) / 4 * 16});
+  }
+
+  const gpu::PipelinePtr& pipeline = loaded.pipelines[step.shader];
+  Hash key;
+  key.add(reinterpret_cast<uintptr_t>(pipeline.get()));
+  for (const gpu::Binding& binding : bindings_) key.add(binding.buffer->id).add(binding.offset);
+  auto& entry = bind_groups_[key];
+  const auto exists = [](const gpu::Binding& binding) { return binding.buffer->handle != nullptr; };
+  if (!entry.second && std::ranges::all_of(bindings_, exists))
+    entry = {pipeline, device_.bind(*pipeline, bindings_)};
+  return entry.second.get();
+}
+
+bool Workspace::encode(const LoadedPlan& loaded, const Situation& situation,
+                       std::span<const int64_t> sizes, size_t growth,
+                       const std::function<void()>& flush, const gpu::Pacer* pacer) {
+  const Plan& plan = loaded.plan;
+  const auto limit = static_cast<size_t>(options_.max_pending_dispatches);
+  size_t batch = limit > 0 ? limit : kFirstBatch;
+  int32_t* parameters = parameters_.data();
+  commands_.clear();
+  if (plan.reports_faults) commands_.push_back({.target = fault_.get(), .size = 4});
+  for (size_t at = 0; at < plan.steps.size(); ++at) {
+    const Step& step = plan.steps[at];
+    if (is_needless(step, situation)) continue;
+    const gpu::BindGroup* bindings = bind(loaded, at, situation);
+    if (bindings == nullptr) return false;
+    commands_.push_back(
+        dispatch_of(*loaded.pipelines[step.shader], *bindings, sizes[step.workgroups]));
+    if (step.uniform_offset < 0) {
+      evaluate_parameters(step, sizes, parameters);
+      commands_.back().immediates = {parameters, step.parameters.size()};
+      parameters += step.parameters.size();
+    }
+    if (pacer != nullptr && commands_.size() >= pacer->batch()) {
+      flush();
+    } else if (commands_.size() >= batch && (limit > 0 || plan.steps.size() - at > kFirstBatch)) {
+      flush();
+      if (limit == 0) batch = growth * std::min(batch, kLargestBatch);
+    }
+  }
+  return true;
+}
+
+void Workspace::time(const Plan& plan, const Situation& situation, Replayed& result) {
+  const std::vector<double> times = device_.time(commands_);
+  commands_.clear();
+  for (const Step& step : plan.steps) {
+    if (!is_needless(step, situation))
+      result.nanoseconds.emplace_back(&step, times[result.nanoseconds.size()]);
+  }
+}
+
+std::vector<gpu::RecordingPtr> Workspace::record(const LoadedPlan& loaded, const Situation& guess) {
+  std::vector<gpu::RecordingPtr> recordings;
+  const auto flush = [&] {
+    if (!commands_.empty()) recordings.push_back(device_.record(commands_));
+    commands_.clear();
+  };
+  try {
+    std::vector<int64_t> sizes;
+    if (!loaded.plan.sizes.evaluate(guess.symbols, sizes) ||
+        !encode(loaded, guess, sizes, kRecordedGrowth, flush))
+      return {};
+  } catch (const Error&) {
+    return {};  // Sizes that no run has had must not fail the one that is under way.
+  }
+  flush();
+  if (std::ranges::count(recordings, nullptr) > 0) recordings.clear();
+  return recordings;
+}
+
+Replayed Workspace::replay(const Match& match, std::span<const gpu::BufferPtr> callers) {
+  const LoadedPlanPtr& loaded = match.loaded;
+  const Plan& plan = loaded->plan;
+  int64_t bytes = prepare(plan, match.sizes);
+  Situation now{loaded, match.symbols, {}, version_};
+  now.callers.reserve(callers.size());
+  for (const gpu::BufferPtr& buffer : callers) {
+    now.callers.push_back(*buffer);
+    bytes += static_cast<int64_t>(buffer->capacity);
+  }
+  const double size = static_cast<double>(bytes) * static_cast<double>(plan.steps.size());
+  const double share = loaded->quick_size.share_of(size);
+  const bool paced = share > 1;
+  Lookahead& ahead = lookaheads_[plan.end];
+  const bool foreseen = ahead.forecast.foresaw(now);
+  const std::vector<gpu::RecordingPtr> recordings = std::exchange(ahead.recordings, {});
+
+  Replayed result;
+  const auto submit = [&] {
+    if (!commands_.empty()) result.last = device_.submit(commands_);
+    commands_.clear();
+  };
+  if (options_.profile) {
+    encode(*loaded, now, match.sizes, kGrowth, [] {});
+    time(plan, now, result);
+  } else if (paced) {
+    gpu::Pacer pacer(device_, options_.check_cancelled);
+    const auto flush = [&] {
+      submit();
+      pacer.submitted(result.last);
+    };
+    encode(*loaded, now, match.sizes, kGrowth, flush, &pacer);
+    if (!commands_.empty()) flush();
+    loaded->quick_size.learn(size, pacer.finish());
+  } else if (foreseen && !recordings.empty()) {
+    commands_.clear();
+    for (const gpu::RecordingPtr& recording : recordings) {
+      submit();
+      commands_.push_back({.recording = recording.get()});
+    }
+  } else {
+    encode(*loaded, now, match.sizes, kGrowth, submit);
+  }
+  if (plan.reports_faults) {
+    result.fault = device_.read(*fault_, 4, commands_);
+  } else {
+    submit();
+  }
+
+  result.matrix_dispatches = std::ranges::count_if(plan.steps, &Step::matrix_units);
+  result.backlog = paced ? 0 : share;
+  ahead.forecast.observe(std::move(now));
+  // A wrong guess wastes its encoding, so there is one only after a right one.
+  if (foreseen && !options_.profile && !paced)
+    ahead.recordings = record(*loaded, ahead.forecast.next());
+  return result;
+}
+
+}  // namespace fuselage

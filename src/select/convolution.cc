@@ -1,0 +1,138 @@
+#include "primitives/convolution.h"
+
+#include <algorithm>
+
+#include "kernels/conv/direct.h"
+#include "primitives/reduce.h"
+#include "select/selector.h"
+
+namespace fuselage {
+namespace {
+
+constexpr int kMaxGroupWidth = 8;  // in channels or filters
+constexpr int kMaxTapsInStep = 32;
+constexpr int kThreadsToFill = 256;  // for each compute unit
+
+// A view, such as a transposition, is stored; dequantisation stays fused so weights stay small.
+Value repack(Value weights) {
+  const Node* source = weights->kind == Node::Kind::Map ? weights->operands[0].body->node : nullptr;
+  const bool computed = weights->kind == Node::Kind::Map &&
+                        (source == nullptr || source->placement == Placement::Inline);
+  return weights->constant && !computed ? place(weights, Placement::Stored) : weights;
+}
+
+Value depthwise(Value x, Value weights, const Window& window, DType dtype) {
+  const Dim multiplier = weights.dim(0) / x.dim(1);
+  const Value taps = repack(move_axis(weights, 0, -1));
+  const Type type = compute_type(dtype);
+  return reduce(x.graph(), Reducer::Sum, dtype, join({x.dim(0), weights.dim(0)}, window.output),
+                window.kernel, [&](const Index& i, const Index& offset) {
+                  const Window::Tap tap = window.tap(part(i, 2), offset);
+                  return cast(type, x.at(join({i[0], i[1] / multiplier}, tap.coords), tap.inside)) *
+                         cast(type, taps.at(join(join({Expr(0)}, offset), {i[1]})));
+                });
+}
+
+// Rows are output pixels, and the depth runs over taps and then channels.
+Value implicit_product(Value x, Value weights, const Window& window, const Dim& groups, DType dtype,
+                       const ProductTerms& terms) {
+  Graph& graph = x.graph();
+  const Dim channels = weights.dim(1);
+  const Dim filters = weights.dim(0) / groups;
+
+  // A few channels, as of an image, are padded to a vector.
+  const Dim padded = groups == 1 && channels == 3 ? 4 : channels;
+  Value image = move_axis(x, 1, -1);
+  if (padded == channels) {
+    image = place(image, Placement::Contiguous);
+  } else {
+    image = graph.map(
+        x.dtype(), join(part(image.shape(), 0, -1), {padded}),
+        [&](const Index& i) { return image.at(i, i.back() < channels); }, Placement::Stored);
+  }
+  const Shape pixels = join({x.dim(0)}, window.output);
+  const Shape taps = join(window.kernel, {padded});
+  const Value matrix =
+      repack(graph.map(weights.dtype(), {groups, filters, product(taps)}, [&](const Index& i) {
+        const Index tap = unflatten(i[2], taps);
+        return weights.at(join({i[0] * filters + i[1], tap.back()}, part(tap, 0, -1)),
+                          tap.back() < channels);
+      }));
+
+  const Value result = multiply(
+      graph, dtype, {groups, product(pixels), filters, product(taps)},
+      [&](const Expr& group, const Expr& row, const Expr& k) {
+        const Index pixel = unflatten(row, pixels);
+        const Index offset = unflatten(k, taps);
+        const Window::Tap tap = window.tap(part(pixel, 1), offset);
+        return image.at(join(join({pixel[0]}, tap.coords), {group * channels + offset.back()}),
+                        tap.inside);
+      },
+      [&](const Expr& group, const Expr& k, const Expr& filter) {
+        return matrix.at({group, filter, k});
+      },
+      terms);
+  return graph.map(dtype, join({x.dim(0), weights.dim(0)}, window.output), [&](const Index& i) {
+    return result.at({i[1] / filters, flatten(join({i[0]}, part(i, 2)), pixels), i[1] % filters});
+  });
+}
+
+bool has_narrow_groups(Value x, Value weights, const Window& window, DType dtype) {
+  const auto constant = [](const Shape& sizes) {
+    return std::ranges::all_of(sizes, &Dim::is_constant);
+  };
+  if (compute_type(dtype) != Type::F32 || x.empty() || weights.empty() ||
+      !constant(weights.shape()) || !x.dim(1).is_constant() || !constant(window.strides) ||
+      !constant(window.dilations)) {
+    return false;
+  }
+  const int64_t channels = weights.dim(1).hint();
+  const int64_t filters = weights.dim(0).hint();
+  const int64_t groups = x.dim(1).hint() / channels;
+  return groups > 1 && filters % kDirectWidth == 0 &&
+         std::max(channels, filters / groups) <= kMaxGroupWidth &&
+         window.kernel.back().hint() * channels_in_step(channels) <= kMaxTapsInStep;
+}
+
+// Neighbours along the last axis share their weights and most of their inputs.
+int pixels_for(Value output, const Window& window, const Target& target) {
+  const int64_t row = output.dim(-1).bucket();
+  const int64_t vectors = output.size().bucket() / kDirectWidth;
+  for (const int pixels : {7, 4, 2}) {
+    if (pixels > window.kernel.back().hint() + 2) continue;  // more would share little more
+    const int64_t wasted = (pixels - row % pixels) % pixels;
+    if (vectors / pixels >= int64_t{kThreadsToFill} * target.compute_units && 7 * wasted <= row)
+      return pixels;
+  }
+  return 1;
+}
+
+}  // namespace
+
+Value select_convolution(Value node, Selector& s) {
+  const Convolution& convolution = *as<Convolution>(*node.node());
+  const Window& window = convolution.window;
+  const Value x = s.graph.map(convolution.input_type, node->operands[0]);
+  const Value weights = s.graph.map(convolution.weight_type, node->operands[1]);
+  const bool is_depthwise = weights.dim(1) == 1 && convolution.groups > 1;
+  const bool narrow = has_narrow_groups(x, weights, window, node.dtype());
+  const int pixels = narrow ? pixels_for(node, window, s.target) : 0;
+
+  std::vector<std::string> forms = {"product"};
+  if (is_depthwise) forms.emplace_back("reduction");
+  // A reduction shares out a window among threads, which is better for a small depthwise one.
+  const std::string preferred = pixels > (is_depthwise ? 1 : 0) ? "direct" : forms.back();
+  if (narrow) forms.emplace_back("direct");
+
+  const std::string form = s.name("convolution", forms, preferred);
+  if (form == "reduction") return depthwise(x, weights, window, node.dtype());
+  if (form == "product")
+    return implicit_product(x, weights, window, convolution.groups, node.dtype(),
+                            convolution.terms);
+  const Value image = place(move_axis(x, 1, -1), Placement::Contiguous);
+  const Value taps = repack(move_axis(move_axis(weights, 1, -1), 0, -1));
+  const auto each = static_cast<int>(s.number("convolution.pixels", {1, 2, 4, 7}, pixels));
+  return move_axis(convolve_directly(image, taps, window, each, node.dtype()), -1, 1);
+}
+
+}  // namespace fuselage

@@ -1,0 +1,63 @@
+#include "select/select.h"
+
+#include "base/error.h"
+#include "kernels/linear_attention/linear_attention.h"
+#include "kernels/map/map.h"
+#include "kernels/reduce/reduce.h"
+#include "kernels/scatter/scatter.h"
+#include "primitives/attention.h"
+#include "primitives/convolution.h"
+#include "primitives/quantized.h"
+#include "primitives/random.h"
+#include "primitives/recurrence.h"
+#include "primitives/rows.h"
+#include "primitives/scan.h"
+#include "primitives/sort.h"
+#include "primitives/suppress.h"
+#include "select/selector.h"
+
+namespace fuselage {
+namespace {
+
+Value select_one(Value value, Selector& s) {
+  const Node& node = *value.node();
+  if (as<Product>(node)) return select_product(value, s);
+  if (as<QuantizedProduct>(node)) return select_quantized_product(value, s);
+  if (as<Convolution>(node)) return select_convolution(value, s);
+  if (as<SoftmaxAttention>(node)) return select_attention(value, s);
+  if (as<Reduction>(node)) return select_reduction(value, s);
+  if (as<RowTransform>(node)) return select_rows(value, s);
+  if (as<Scan>(node)) return select_scan(value, s);
+  if (as<Sort>(node)) return select_sort(value, s);
+  if (as<Suppression>(node)) return select_suppression(value, s);
+  if (as<RecurrentLayer>(node)) return select_recurrence(value, s);
+  // The rest have one kernel each.
+  if (const auto* scatter = as<Scatter>(node)) return s.use(value, scatter_kernel(*scatter));
+  if (const auto* ragged = as<RaggedReduction>(node))
+    return s.use(value, ragged_reduce_kernel(ragged->reducer));
+  if (const auto* attention = as<StateAttention>(node))
+    return s.use(value, linear_attention_kernel(*attention));
+  if (const auto* noise = as<Noise>(node)) return s.use(value, map_kernel(noise->describe()));
+  fail(ErrorKind::Internal, "no kernel computes {}", node.primitive->describe());
+}
+
+}  // namespace
+
+std::vector<Choice> select_kernels(Graph& graph, std::span<const Value> outputs,
+                                   const Target& target, const ForcedChoices& forced) {
+  Selector selector(graph, target, forced);
+  for (bool replaced = true; replaced;) {
+    replaced = false;
+    for (const Value value : graph.live_nodes(outputs)) {
+      if (!value->primitive || as<Kernel>(*value.node())) continue;
+      graph.set_origin(value->origin);
+      const Value selected = select_one(value, selector);
+      if (selected.node() == value.node()) continue;
+      graph.replace(value, selected);
+      replaced = true;
+    }
+  }
+  return std::move(selector.choices);
+}
+
+}  // namespace fuselage

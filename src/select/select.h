@@ -1,0 +1,28 @@
+// Gives every logical primitive a kernel. Only this folder knows tiles, costs and devices' habits.
+#pragma once
+
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/target.h"
+#include "graph/graph.h"
+
+namespace fuselage {
+
+// One decision that selection made.
+struct Choice {
+  int origin;
+  std::string setting;  // such as "product.tile"
+  std::string chosen;
+  std::vector<std::string> candidates;
+};
+
+// By setting. Each applies wherever it is among the candidates.
+using ForcedChoices = std::map<std::string, std::string, std::less<>>;
+
+std::vector<Choice> select_kernels(Graph& graph, std::span<const Value> outputs,
+                                   const Target& target, const ForcedChoices& forced);
+
+}  // namespace fuselage
