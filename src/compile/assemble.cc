@@ -4,6 +4,7 @@
 #include <map>
 
 #include "compile/slots.h"
+#include "kernels/variants.h"
 
 namespace fuselage {
 namespace {
@@ -42,6 +43,8 @@ class Assembler {
     }
   }
 
+  void start_cluster() { first_variant_ = next_step(); }
+
   void add(const Cluster& cluster, Shader shader) {
     const bool setup = is_setup(cluster, shader);
     if (setup) hoisted_.insert(cluster.output);
@@ -49,6 +52,7 @@ class Assembler {
               .shader = add_source(shader),
               .parameters = sizes_.add(shader.parameters),
               .workgroups = sizes_.add(shader.groups),
+              .when = sizes_.add(shader.when),
               .matrix_units = shader.matrix_units,
               .plain_copy = is_plain_copy(cluster, memory_),
               .origins = cluster.origins};
@@ -139,8 +143,11 @@ class Assembler {
       return resources_[node] = {Resource::Kind::Constant,
                                  static_cast<int>(plan_.constants.size()) - 1};
     }
-    lifetimes_.push_back({next_step(), next_step(), bytes.hint()});
+    lifetimes_.push_back({next_step(), next_step(), bytes.typical()});
     working_bytes_.push_back(sizes_.add(bytes));
+    if (const Variants* variants = as<Variants>(*node); variants != nullptr && variants->scratch)
+      working_bytes_.back() = sizes_.apply(SizeFunction::Multiply, working_bytes_.back(),
+                                           sizes_.add(variants->variants[0].when));
     return resources_[node] = {Resource::Kind::Slot, static_cast<int>(lifetimes_.size()) - 1};
   }
 
@@ -171,11 +178,10 @@ class Assembler {
       const Node* tensor = home(shader.bindings[i].node);
       if (step.bindings[i].kind == Resource::Kind::Slot)
         lifetimes_[step.bindings[i].index].last = next_step();
-      if (const auto found = writer_.find(tensor); found != writer_.end())
-        after.insert(found->second);
-      if (shader.bindings[i].writes && tensor != nullptr) writer_[tensor] = next_step();
+      std::vector<int>& writers = writers_[tensor];
+      after.insert(writers.begin(), std::ranges::lower_bound(writers, first_variant_));
+      if (shader.bindings[i].writes && tensor != nullptr) writers.push_back(next_step());
     }
-    after.erase(next_step());
     step.after.assign(after.begin(), after.end());
   }
 
@@ -186,7 +192,8 @@ class Assembler {
   HashMap<int> sources_;
   std::unordered_map<const Node*, Resource> resources_;
   std::unordered_map<const Node*, const Node*> updater_;
-  std::unordered_map<const Node*, int> writer_;
+  std::unordered_map<const Node*, std::vector<int>> writers_;
+  int first_variant_ = 0;
   NodeSet hoisted_;
   std::map<std::pair<Resource::Kind, int>, int> callers_;
   std::vector<Lifetime> lifetimes_;
@@ -198,10 +205,12 @@ class Assembler {
 Dim bytes_of(const Node& node) { return ceil_div(product(node.shape) * bit_width(node.dtype), 8); }
 
 Plan assemble(const onnx::Trace& trace, const ComputedOutputs& outputs, const Schedule& schedule,
-              std::vector<Shader> shaders, const Hash& recipe) {
+              std::vector<std::vector<Shader>> shaders, const Hash& recipe) {
   Assembler assembler(trace, outputs, schedule, recipe);
-  for (size_t at = 0; at < shaders.size(); ++at)
-    assembler.add(schedule.clusters[at], std::move(shaders[at]));
+  for (size_t at = 0; at < shaders.size(); ++at) {
+    assembler.start_cluster();
+    for (Shader& shader : shaders[at]) assembler.add(schedule.clusters[at], std::move(shader));
+  }
   return assembler.finish();
 }
 

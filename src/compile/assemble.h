@@ -9,10 +9,10 @@ namespace fuselage {
 // The results of a trace that steps compute, each with its position among those results.
 using ComputedOutputs = std::unordered_map<const Node*, int>;
 
-// Gives every tensor of the shaders, one for each cluster, a place. `recipe` stands for all that
+// Gives every tensor of each cluster's shaders a place. `recipe` stands for all that
 // decides the bits of a computed constant, other than the graph.
 Plan assemble(const onnx::Trace& trace, const ComputedOutputs& outputs, const Schedule& schedule,
-              std::vector<Shader> shaders, const Hash& recipe);
+              std::vector<std::vector<Shader>> shaders, const Hash& recipe);
 
 Dim bytes_of(const Node& node);
 

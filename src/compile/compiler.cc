@@ -31,20 +31,24 @@ Hash recipe_of(const CompilerOptions& options) {
 
 class Compilation {
  public:
-  Compilation(onnx::Trace& trace, const CompilerOptions& options, Listing* listing)
-      : trace_(trace), graph_(trace.graph), options_(options), listing_(listing) {}
+  Compilation(onnx::Trace& trace, const CompilerOptions& options)
+      : trace_(trace), graph_(trace.graph), options_(options) {}
 
-  Plan run() {
+  Compiled run() {
     collect_outputs();
     rewrite();
+    result_.token_symbols = token_symbols(graph_, outputs_);
     select();
     const Schedule scheduled = schedule(graph_, outputs_, options_.target, options_.fusion);
-    if (listing_ != nullptr) {
+    if (options_.listing) {
       for (const Value value : graph_.live_nodes(outputs_))
-        listing_->graph += (scheduled.memory.is_stored(*value.node()) ? "stored " : "inline ") +
-                           text_of(*value.node()) + "\n";
+        result_.listing.graph +=
+            (scheduled.memory.is_stored(*value.node()) ? "stored " : "inline ") +
+            text_of(*value.node()) + "\n";
     }
-    return assemble(trace_, computed_, scheduled, generate(scheduled), recipe_of(options_));
+    result_.plan = assemble(trace_, computed_, scheduled, generate(scheduled), recipe_of(options_));
+    if (options_.checks) result_.plan = plan_from_bytes(to_bytes(result_.plan));
+    return std::move(result_);
   }
 
  private:
@@ -83,7 +87,7 @@ class Compilation {
     for (const Value value : graph_.live_nodes(outputs_)) {
       naming(value->origin,
              [&] { require_fits(*value.node(), options_.target, value->primitive != nullptr); });
-      if (listing_ != nullptr) listing_->logical_graph += text_of(*value.node()) + "\n";
+      if (options_.listing) result_.listing.logical_graph += text_of(*value.node()) + "\n";
     }
   }
 
@@ -95,25 +99,25 @@ class Compilation {
       naming(graph_.origin(), [] { throw; });
     }
     check(Level::Selected, "selection");
-    if (listing_ == nullptr) return;
+    if (!options_.listing) return;
     for (const auto& [origin, setting, chosen, candidates] : choices) {
-      listing_->choices += fmt::format("{} {}: {}={} of {}\n", trace_.origins.at(origin).op, origin,
-                                       setting, chosen, fmt::join(candidates, "; "));
+      result_.listing.choices += fmt::format("{} {}: {}={} of {}\n", trace_.origins.at(origin).op,
+                                             origin, setting, chosen, fmt::join(candidates, "; "));
     }
   }
 
-  std::vector<Shader> generate(const Schedule& schedule) const {
+  std::vector<std::vector<Shader>> generate(const Schedule& schedule) const {
     constexpr size_t kShadersPerThread = 8;
     constexpr size_t kMaxThreads = 8;
     const std::vector<Cluster>& clusters = schedule.clusters;
     for (const Cluster& cluster : clusters)
       naming(cluster.root->origin, [&] { require_fits(*cluster.output, options_.target, true); });
-    std::vector<Shader> shaders(clusters.size());
+    std::vector<std::vector<Shader>> shaders(clusters.size());
     in_parallel(clusters.size(), std::min(clusters.size() / kShadersPerThread, kMaxThreads), [&] {
       // A map remembers what it has resolved, so each thread needs its own.
       return [&, memory = schedule.memory](size_t at) {
         naming(clusters[at].root->origin,
-               [&] { shaders[at] = generate_shader(clusters[at], memory, options_.target); });
+               [&] { shaders[at] = generate_shaders(clusters[at], memory, options_.target); });
       };
     });
     return shaders;
@@ -122,16 +126,15 @@ class Compilation {
   onnx::Trace& trace_;
   Graph& graph_;
   const CompilerOptions& options_;
-  Listing* listing_;
+  Compiled result_;
   std::vector<Value> outputs_;
   ComputedOutputs computed_;
 };
 
 }  // namespace
 
-Plan compile(onnx::Trace& trace, const CompilerOptions& options, Listing* listing) {
-  Plan plan = Compilation(trace, options, listing).run();
-  return options.checks ? plan_from_bytes(to_bytes(plan)) : std::move(plan);
+Compiled compile(onnx::Trace& trace, const CompilerOptions& options) {
+  return Compilation(trace, options).run();
 }
 
 }  // namespace fuselage

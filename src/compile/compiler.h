@@ -11,6 +11,7 @@ struct CompilerOptions {
   bool fusion = true;
   bool checks = false;  // verifies the graph after each stage, and takes the plan through bytes
   ForcedChoices forced;
+  bool listing = false;
 };
 
 // What the compiler did, as text.
@@ -20,6 +21,13 @@ struct Listing {
   std::string graph;  // as scheduled
 };
 
-Plan compile(onnx::Trace& trace, const CompilerOptions& options, Listing* listing = nullptr);
+struct Compiled {
+  Plan plan;
+  Listing listing;
+  // The symbols that are 1 while a language model generates a token, which deserves its own plan.
+  std::set<int> token_symbols;
+};
+
+Compiled compile(onnx::Trace& trace, const CompilerOptions& options);
 
 }  // namespace fuselage

@@ -38,7 +38,7 @@ struct Facts {
 
 double count(const Shape& shape) {
   double elements = 1;
-  for (const Dim& dim : shape) elements *= static_cast<double>(dim.hint());
+  for (const Dim& dim : shape) elements *= static_cast<double>(dim.typical());
   return elements;
 }
 

@@ -1,6 +1,5 @@
 // The order in which the axes of each stored tensor lie in memory.
 #include <algorithm>
-#include <numeric>
 
 #include "compile/schedule.h"
 #include "kernels/kernel.h"
@@ -11,8 +10,7 @@ namespace {
 // Orders the axes as they lie in the largest tensor read, so channels-last spreads by itself.
 std::vector<int> follow_layout(const Node& node, const MemoryMap& memory) {
   const Expr fetch = dominant_fetch(memory.resolve(node.operands[0].body));
-  std::vector<int> order(node.shape.size());
-  std::iota(order.begin(), order.end(), 0);
+  std::vector<int> order = row_major(node.shape.size());
   std::vector<int> moving;
   std::ranges::copy_if(order, std::back_inserter(moving),
                        [&](int axis) { return stride_along(fetch, axis) != 0; });

@@ -22,6 +22,7 @@ std::string text_of(const Plan& plan) {
     for (const Resource& resource : step.bindings)
       text += fmt::format(" {}{}", kKinds.at(static_cast<size_t>(resource.kind)), resource.index);
     if (!step.after.empty()) text += fmt::format(", after {}", fmt::join(step.after, " "));
+    if (plan.sizes.text(step.when) != "1") text += ", when " + plan.sizes.text(step.when);
     text += ", from";
     for (const int origin : step.origins) text += " " + plan.origins[origin].op;
     text += "\n";

@@ -5,7 +5,7 @@
 
 #include "compile/schedule.h"
 #include "graph/views.h"
-#include "kernels/kernel.h"
+#include "kernels/variants.h"
 
 namespace fuselage {
 namespace {
@@ -57,19 +57,25 @@ void absorb_updates(Schedule& schedule, const BindingBudget& budget) {
     const Kernel* kernel = as<Kernel>(*cluster.root);
     if (!unread.empty()) {
       for (const Node* node : reads_of(cluster, schedule.memory)) {
-        const auto update = unread.extract(node);
+        auto update = unread.extract(node);
         if (!update || !takes(*cluster.root, *node, schedule.memory)) continue;
         Cluster joined = cluster;
         joined.updates.push_back(node);
-        if (product(node->operands[0].extents) > kMaxUpdatedElements ||
-            !has_bindings_for(joined, schedule.memory, budget)) {
+        const Dim elements = product(node->operands[0].extents);
+        if (!elements.is_constant() || elements > kMaxUpdatedElements ||
+            !has_bindings_for(joined, schedule.memory, budget))
           continue;
-        }
         for (const int origin : update.mapped()->origins) {
           if (std::ranges::count(joined.origins, origin) == 0) joined.origins.push_back(origin);
         }
         cluster = std::move(joined);
-        absorbed.insert(node);
+        // A kernel that may be left out leaves them to the next reader as well.
+        if (const Variants* variants = as<Variants>(*cluster.root);
+            variants != nullptr && variants->scratch) {
+          unread.insert(std::move(update));
+        } else {
+          absorbed.insert(node);
+        }
       }
     }
     if (kernel != nullptr && kernel->is_repeatable()) unread[cluster.root] = &cluster;

@@ -82,10 +82,11 @@ void Report::add_partition(size_t nodes) {
   write();
 }
 
-void Report::add_run(std::vector<ProfiledDispatch> profile) {
+void Report::add_run(RunSummary run) {
   const std::lock_guard lock(mutex_);
   ++runs_;
-  profile_ = std::move(profile);
+  if (run.stalled) ++runs_stalled_;
+  profile_ = std::move(run.profile);
   write();
 }
 
@@ -106,17 +107,17 @@ std::string Report::to_json() const {
   }
   std::vector<std::string> profile;
   for (const ProfiledDispatch& dispatch : profile_) profile.push_back(json_object(dispatch));
-  return fmt::format(R"({{
+  return fmt::format(
+      R"({{
   "device": {{"name": {}, "id": {}{}}},
-  "session": {{"runs": {}, "partitions": {}, "nodes": {}, "plans_built": {}, "matrix_dispatches": {}}},
+  "session": {{"runs": {}, "runs_stalled": {}, "partitions": {}, "nodes": {}, "plans_built": {}, "matrix_dispatches": {}}},
   "declined": {},
   "profile": {}
 }}
 )",
-                     json_string(device_name_), device_id_, json_members(device_->counters()),
-                     runs_, partitions_, nodes_, program_counters_->plans_built.load(),
-                     program_counters_->matrix_dispatches.load(), json_array(declined),
-                     json_array(profile));
+      json_string(device_name_), device_id_, json_members(device_->counters()), runs_,
+      runs_stalled_, partitions_, nodes_, program_counters_->plans_built.load(),
+      program_counters_->matrix_dispatches.load(), json_array(declined), json_array(profile));
 }
 
 }  // namespace fuselage::ep

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "ep/run_tracker.h"
 #include "gpu/device.h"
 #include "runtime/program.h"
 
@@ -30,7 +31,7 @@ class Report {
   // Replaces what was said about this graph before: function nodes may since have been inlined.
   void set_declined(const std::string& graph, std::vector<DeclinedNode> nodes);
   void add_partition(size_t nodes);
-  void add_run(std::vector<ProfiledDispatch> profile);
+  void add_run(RunSummary run);
 
  private:
   void write() const;
@@ -43,6 +44,7 @@ class Report {
   const std::shared_ptr<ProgramCounters> program_counters_ = std::make_shared<ProgramCounters>();
   std::mutex mutex_;
   size_t runs_ = 0;
+  size_t runs_stalled_ = 0;
   size_t partitions_ = 0;
   size_t nodes_ = 0;
   std::map<std::string, std::vector<DeclinedNode>> declined_;

@@ -13,18 +13,19 @@ namespace {
 constexpr size_t kMaxParked = 64;
 constexpr auto kProbeInterval = std::chrono::milliseconds(25);
 
-void append(std::vector<ProfiledDispatch>& all, std::vector<ProfiledDispatch> more) {
-  std::ranges::move(more, std::back_inserter(all));
-}
-
 }  // namespace
+
+void RunSummary::add(PendingRun& finished) {
+  std::ranges::move(finished.profile, std::back_inserter(profile));
+  stalled |= finished.stalled;
+}
 
 void RunTracker::Run::finish_oldest() {
   const std::unique_ptr<PendingRun> work = std::move(parked.front());
   parked.pop_front();
   backlog -= work->backlog;
   work->finish();
-  append(profile, std::move(work->profile));
+  summary.add(*work);
 }
 
 void RunTracker::begin(const OrtRunOptions* options) {
@@ -70,19 +71,20 @@ void RunTracker::park(std::unique_ptr<PendingRun> work) {
   }
   work->finish();
   lock.lock();
-  append(workers_profile_, std::move(work->profile));
+  workers_.add(*work);
 }
 
-std::vector<ProfiledDispatch> RunTracker::end() {
+RunSummary RunTracker::end() {
   std::unique_lock lock(mutex_);
   auto entry = runs_.extract(std::this_thread::get_id());
-  std::vector<ProfiledDispatch> profile = std::exchange(workers_profile_, {});
+  RunSummary summary = std::exchange(workers_, {});
   lock.unlock();
-  if (!entry) return profile;
+  if (!entry) return summary;
   Run& run = entry.mapped();
   while (!run.parked.empty()) run.finish_oldest();
-  append(profile, std::move(run.profile));
-  return profile;
+  std::ranges::move(run.summary.profile, std::back_inserter(summary.profile));
+  summary.stalled |= run.summary.stalled;
+  return summary;
 }
 
 }  // namespace fuselage::ep

@@ -13,6 +13,13 @@
 
 namespace fuselage::ep {
 
+struct RunSummary {
+  std::vector<ProfiledDispatch> profile;
+  bool stalled = false;
+
+  void add(PendingRun& finished);
+};
+
 // Holds each Run's submitted work until the Run ends. By then its outputs have been read back, and
 // that one wait has covered everything.
 class RunTracker {
@@ -22,8 +29,8 @@ class RunTracker {
   void check_cancelled();
   // Finishes at once on a thread that began no Run, such as a worker of the parallel executor.
   void park(std::unique_ptr<PendingRun> work);
-  // Finishes this thread's work and gives its profile.
-  std::vector<ProfiledDispatch> end();
+  // Finishes this thread's work.
+  RunSummary end();
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -34,7 +41,7 @@ class RunTracker {
     bool cancelled = false;
     double backlog = 0;  // the sum over `parked`
     std::deque<std::unique_ptr<PendingRun>> parked;
-    std::vector<ProfiledDispatch> profile;
+    RunSummary summary;
 
     void finish_oldest();
   };
@@ -44,7 +51,7 @@ class RunTracker {
   std::mutex mutex_;
   TerminateProbe probe_;
   std::unordered_map<std::thread::id, Run> runs_;  // each one's work is its own thread's alone
-  std::vector<ProfiledDispatch> workers_profile_;
+  RunSummary workers_;
 };
 
 }  // namespace fuselage::ep

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numeric>
 
 #include "graph/polynomial.h"
 
@@ -12,8 +13,9 @@ namespace fuselage {
 
 namespace {
 
-// Past this many atoms an expression costs more to evaluate than it is likely to save.
-constexpr int kMaxWeight = 400;
+// Past these a size is pinned: its formula would cost more than it is likely to save.
+constexpr size_t kMaxTerms = 400;
+constexpr int kMaxWeight = 20000;
 constexpr int64_t kHuge = int64_t{1} << 62;
 constexpr int64_t kMaxSymbol = INT32_MAX;
 
@@ -53,6 +55,26 @@ Dim from_atom(ShapeEnv* env, Atom atom) {
   return Dim(Polynomial{env, {Term{1, {std::make_shared<Atom>(std::move(atom))}}}});
 }
 
+int64_t lowest_result(SizeFunction function, const Dim& a, const Dim& b) {
+  const int64_t left = lowest_value(a).value_or(-1);
+  const int64_t right = lowest_value(b).value_or(-1);
+  if (function == SizeFunction::Quotient && left >= 0) return b.is_constant() ? left / b.hint() : 0;
+  if (function == SizeFunction::Least) return std::min(left, right);
+  if (function == SizeFunction::Greatest) return std::max(left, right);
+  if (function == SizeFunction::AtLeast) return 0;
+  return function == SizeFunction::PowerBelow ? 1 : -1;
+}
+
+// Typical values need not fit together as real ones do, so they may overflow or divide by zero.
+template <typename Compute>
+int64_t typical_or_one(const Compute& compute) {
+  try {
+    return compute();
+  } catch (const Error&) {
+    return 1;
+  }
+}
+
 // Slice limits such as INT64_MAX compare the same way with any size.
 bool is_huge(const Dim& dim) {
   return dim.is_constant() && (dim.hint() > kHuge || dim.hint() < -kHuge);
@@ -83,6 +105,8 @@ Dim::Dim(Polynomial polynomial) {
 
   polynomial.hash = Hash().add(polynomial.constant);
   polynomial.weight = 0;
+  polynomial.typical = typical_or_one(
+      [&] { return sum_terms(polynomial, [](const Atom& atom) { return atom.typical; }); });
   for (const Term& term : polynomial.terms) {
     polynomial.hash.add(term.coefficient).add(term.atoms.size());
     for (const AtomPtr& atom : term.atoms) {
@@ -98,17 +122,38 @@ int64_t Dim::pin() const {
   return value_;
 }
 
-int64_t Dim::bucket_top() const {
-  if (is_constant()) return value_;
-  if (*this <= 4) return 4;
-  int64_t limit = 32;
-  while (limit < kHuge / 4 && *this > limit) limit *= 4;
-  return limit;
+int64_t Dim::typical() const {
+  return is_constant() ? value_ : std::clamp<int64_t>(polynomial_->typical, 1, int64_t{1} << 40);
 }
 
-int64_t Dim::bucket() const {
-  const int64_t top = bucket_top();
-  return is_constant() || top <= 32 ? top : top / 4 * 3;
+int64_t Dim::common_factor() const {
+  if (is_constant()) return value_;
+  int64_t factor = polynomial_->constant;
+  for (const Term& term : polynomial_->terms) factor = std::gcd(factor, term.coefficient);
+  return factor;
+}
+
+std::set<int> Dim::symbols() const {
+  std::set<int> found;
+  if (is_constant()) return found;
+  for (const Term& term : polynomial_->terms) {
+    for (const AtomPtr& atom : term.atoms) {
+      if (atom->symbol >= 0) found.insert(atom->symbol);
+      found.merge(atom->a.symbols());
+      found.merge(atom->b.symbols());
+    }
+  }
+  return found;
+}
+
+std::optional<Dim::Linear> Dim::as_linear() const {
+  const Polynomial whole = expand(*this);
+  Linear linear{whole.constant};
+  for (const Term& term : whole.terms) {
+    if (term.atoms.size() > 1 || term.atoms[0]->symbol < 0) return {};
+    linear.factors[term.atoms[0]->symbol] = term.coefficient;
+  }
+  return linear;
 }
 
 bool Dim::surely_non_negative() const {
@@ -165,8 +210,8 @@ std::string Dim::text() const {
     if (term.coefficient != 1) factors.push_back(std::to_string(term.coefficient));
     for (const AtomPtr& atom : term.atoms) {
       factors.push_back(atom->symbol >= 0 ? fmt::format("s{}", atom->symbol)
-                                          : fmt::format("(({})/({}))", atom->numerator.text(),
-                                                        atom->denominator.text()));
+                                          : fmt::format("{}({}, {})", name_of(atom->function),
+                                                        atom->a.text(), atom->b.text()));
     }
     terms.push_back(fmt::format("{}", fmt::join(factors, "*")));
   }
@@ -197,7 +242,7 @@ Dim operator*(const Dim& a, const Dim& b) {
   if (a.is(1) || b.is(1)) return a.is(1) ? b : a;
   Polynomial left = expand(a);
   Polynomial right = expand(b);
-  if (left.weight * right.weight > kMaxWeight * 4) return checked_multiply(a.pin(), b.pin());
+  if (left.terms.size() * right.terms.size() > kMaxTerms) return checked_multiply(a.pin(), b.pin());
   left.terms.push_back({left.constant, {}});
   right.terms.push_back({right.constant, {}});
   Polynomial result{env_of(a, b)};
@@ -220,16 +265,38 @@ Dim operator/(const Dim& a, const Dim& b) {
   }
   const auto [quotient, rest] = a.split(b);
   if (rest.surely_non_negative() && (b - rest - 1).surely_non_negative()) return quotient;
-  const int weight = expand(rest).weight + expand(b).weight + 1;
-  if (weight > kMaxWeight) return quotient + floor_divide(rest.pin(), b.pin());
+  return quotient + apply(SizeFunction::Quotient, rest, b);
+}
 
-  Atom atom{.numerator = rest, .denominator = b, .weight = weight};
-  atom.value = floor_divide(rest.hint(), b.hint());
-  atom.hash.add(rest.hash()).add(b.hash());
-  if (const int64_t lowest = lowest_value(rest).value_or(-1); lowest >= 0) {
-    atom.lowest = b.is_constant() ? lowest / b.hint() : 0;
+Dim apply(SizeFunction function, const Dim& a, const Dim& b) {
+  const int64_t value = apply(function, a.hint(), b.hint());
+  if (a.is_constant() && b.is_constant()) return value;
+  if (function == SizeFunction::Least || function == SizeFunction::Greatest) {
+    if ((a - b).surely_non_negative() || (b - a).surely_non_negative())
+      return (a - b).surely_non_negative() == (function == SizeFunction::Greatest) ? a : b;
   }
-  return quotient + from_atom(env_of(rest, b), std::move(atom));
+  if (function == SizeFunction::AtLeast &&
+      ((a - b).surely_non_negative() || (b - a - 1).surely_non_negative()))
+    return value;
+
+  const Polynomial left = expand(a);
+  const Polynomial right = expand(b);
+  if (left.weight + right.weight > kMaxWeight) return apply(function, a.pin(), b.pin());
+  Atom atom{.function = function,
+            .a = a,
+            .b = b,
+            .value = value,
+            .typical = typical_or_one([&] {
+              return apply(function, a.is_constant() ? a.hint() : left.typical,
+                           b.is_constant() ? b.hint() : right.typical);
+            }),
+            .lowest = lowest_result(function, a, b),
+            .weight = left.weight + right.weight + 1};
+  atom.hash.add(static_cast<uint64_t>(function)).add(a.hash()).add(b.hash());
+  // A count that comes from floats is taken to stay positive, as a symbol is.
+  const bool counts = function == SizeFunction::ToInteger || function == SizeFunction::CeilQuotient;
+  if (counts && from_atom(env_of(a, b), atom) > 0) atom.lowest = 1;
+  return from_atom(env_of(a, b), std::move(atom));
 }
 
 Dim operator%(const Dim& a, const Dim& b) { return a - a / b * b; }
@@ -271,9 +338,12 @@ std::string formula_of(std::span<const Dim> shape) {
   return fmt::format("[{}]", fmt::join(dims, ", "));
 }
 
-Dim ShapeEnv::symbol(int64_t value, int64_t lowest) {
+Dim ShapeEnv::symbol(int64_t value, int64_t lowest, int64_t typical) {
   if (value < lowest || value > kMaxSymbol) return pinned_symbol(value);
-  Atom atom{.symbol = static_cast<int>(values_.size()), .value = value, .lowest = lowest};
+  Atom atom{.symbol = static_cast<int>(values_.size()),
+            .value = value,
+            .typical = typical,
+            .lowest = lowest};
   atom.hash.add("symbol").add(atom.symbol);
   values_.push_back(value);
   ranges_.push_back({lowest, kMaxSymbol});

@@ -3,14 +3,17 @@
 
 #include <concepts>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "base/hash.h"
+#include "graph/size_function.h"
 
 namespace fuselage {
 
@@ -28,16 +31,20 @@ class Dim {
   bool is_constant() const { return !polynomial_; }
   // Whether it is `value` for every input. Records nothing.
   bool is(int64_t value) const { return is_constant() && value_ == value; }
-  // Today's value, unguarded: only for messages and for choices that are right at any value.
+  // Today's value, unguarded: only for messages, and for constants.
   int64_t hint() const { return value_; }
   // Today's value, guarded: any other value needs a new plan.
   int64_t pin() const;
-  // A constant's value, or a typical one from a coarse, guarded range. For tuning.
-  int64_t bucket() const;
-  int64_t bucket_top() const;  // the largest value of that range
+  // For tuning: a constant's value, or else what it is for ordinary inputs, and at least 1. It owes
+  // nothing to today's inputs, so that a plan does not depend on which of them came first.
+  int64_t typical() const;
 
   bool surely_non_negative() const;
   bool surely_multiple_of(const Dim& divisor) const;
+  int64_t common_factor() const;  // the greatest number that it is visibly a multiple of
+  std::set<int> symbols() const;
+  struct Linear;
+  std::optional<Linear> as_linear() const;
   struct Split;
   // The terms that `divisor` divides, divided, and the others. Records nothing.
   Split split(const Dim& divisor) const;
@@ -49,6 +56,11 @@ class Dim {
  private:
   int64_t value_ = 0;
   std::shared_ptr<const Polynomial> polynomial_;
+};
+
+struct Dim::Linear {
+  int64_t constant = 0;
+  std::map<int, int64_t> factors;  // by symbol
 };
 
 struct Dim::Split {
@@ -65,6 +77,13 @@ Dim operator%(const Dim& a, const Dim& b);  // has the sign of `b`
 Dim ceil_div(const Dim& a, const Dim& b);
 Dim min(const Dim& a, const Dim& b);
 Dim max(const Dim& a, const Dim& b);
+
+// These record no guard: they are worked out in each run, but are opaque to simplification.
+Dim apply(SizeFunction function, const Dim& a, const Dim& b = 0);
+inline Dim least(const Dim& a, const Dim& b) { return apply(SizeFunction::Least, a, b); }
+inline Dim greatest(const Dim& a, const Dim& b) { return apply(SizeFunction::Greatest, a, b); }
+inline Dim at_least(const Dim& a, const Dim& b) { return apply(SizeFunction::AtLeast, a, b); }
+inline Dim power_below(const Dim& a) { return apply(SizeFunction::PowerBelow, a); }
 bool operator==(const Dim& a, const Dim& b);
 bool operator<=(const Dim& a, const Dim& b);
 inline bool operator<(const Dim& a, const Dim& b) { return !(b <= a); }
@@ -91,7 +110,7 @@ struct SymbolRange {
 class ShapeEnv {
  public:
   // The next symbol, guarded to lie from `lowest` up to 2^31.
-  Dim symbol(int64_t value, int64_t lowest);
+  Dim symbol(int64_t value, int64_t lowest, int64_t typical = 1);
   // The next symbol, guarded to keep its value.
   Dim pinned_symbol(int64_t value);
   void record(const Dim& dim, Guard::Relation relation);

@@ -27,8 +27,9 @@ Type compute_type(DType dtype);
 struct Function {
   const char* name;
   Type result;
-  int cost;                        // roughly, in instructions
-  double (*fold)(double, double);  // null where only the GPU can evaluate it
+  int cost;                              // roughly, in instructions
+  double (*fold)(double, double);        // null where only the GPU can evaluate it
+  std::optional<SizeFunction> on_sizes;  // the same for sizes that vary
 };
 
 enum class Op : uint8_t {

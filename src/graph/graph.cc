@@ -28,6 +28,16 @@ Expr load(const Node* node, Index coords, const Expr& mask) {
       .op = Op::Load, .type = compute_type(node->dtype), .args = std::move(coords), .node = node});
 }
 
+// Asking first whether the size is 1 would keep a batch of 1 and a larger one from sharing a plan.
+bool is_broadcast(const Dim& size, const Expr& coord) {
+  if (!size.is_constant() && coord->highest) {
+    const Dim extent = *coord->highest + 1;
+    if ((size - extent).surely_non_negative() || (size.hint() == extent.hint() && size == extent))
+      return false;
+  }
+  return size == 1;
+}
+
 // Whether `x` already holds a value of `dtype`.
 bool holds(DType dtype, const Expr& x) {
   if (x->op == Op::Select) return holds(dtype, x->args[1]) && holds(dtype, x->args[2]);
@@ -75,7 +85,7 @@ Expr Value::broadcast_at(const Index& coords, const Expr& mask) const {
           rank(), coords.size());
   Index own(coords.end() - rank(), coords.end());
   for (int axis = 0; axis < rank(); ++axis) {
-    if (dim(axis) == 1) own[axis] = 0;
+    if (is_broadcast(dim(axis), own[axis])) own[axis] = 0;
   }
   return at(own, mask);
 }

@@ -76,6 +76,14 @@ std::vector<Expr> HostEvaluator::elements(Value x) {
 std::vector<Dim> HostEvaluator::integers(Value x) {
   for_sizes_ = true;
   std::vector<Dim> values;
+  for (const Expr& value : elements(x))
+    values.push_back(to_dim(is_real(value.type()) ? cast(Type::I64, value) : value));
+  return values;
+}
+
+std::vector<Dim> HostEvaluator::float_bits(Value x) {
+  for_sizes_ = true;
+  std::vector<Dim> values;
   for (const Expr& value : elements(x)) values.push_back(to_dim(value));
   return values;
 }

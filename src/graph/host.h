@@ -17,6 +17,7 @@ class HostEvaluator {
   explicit HostEvaluator(InputReader read_input) : read_input_(std::move(read_input)) {}
 
   std::vector<Dim> integers(Value x);
+  std::vector<Dim> float_bits(Value x);
   std::vector<double> reals(Value x);  // pins what they depend on
   // The elements, if `x` is small, not float, and follows from sizes and constants alone.
   std::optional<std::vector<Dim>> from_sizes(Value x);

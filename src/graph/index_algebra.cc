@@ -134,11 +134,7 @@ std::optional<Parts> split_by_factor(const Expr& x, const Dim& divisor) {
   if (x->op != Op::Affine) return {};
   for (size_t i = 0; i < x->args.size(); ++i) {
     Dim factor = x->dims[i];
-    if (factor.is_constant()) {
-      int64_t common = std::gcd(factor.hint(), divisor.hint());
-      if (!divisor.surely_multiple_of(common)) common = std::gcd<int64_t>(common, 4);
-      factor = common;
-    }
+    if (factor.is_constant()) factor = std::gcd(factor.hint(), divisor.common_factor());
     if (factor.is(1) || !factor.surely_non_negative() || !divisor.surely_multiple_of(factor)) {
       continue;
     }

@@ -16,7 +16,8 @@ double round_to_half(double x, double /*unused*/) {
 // Shape arithmetic needs only exact operations on the host, so the rest have no host form.
 constexpr Function kExp{"exp", Type::F32, 5, nullptr};
 constexpr Function kLog{"log", Type::F32, 5, [](double x, double) { return std::log(x); }};
-constexpr Function kSqrt{"sqrt", Type::F32, 5, [](double x, double) { return std::sqrt(x); }};
+constexpr Function kSqrt{"sqrt", Type::F32, 5, [](double x, double) { return std::sqrt(x); },
+                         SizeFunction::Sqrt};
 constexpr Function kRsqrt{"inverseSqrt", Type::F32, 5,
                           [](double x, double) { return 1 / std::sqrt(x); }};
 constexpr Function kSin{"sin_of", Type::F32, 16, nullptr};
@@ -25,17 +26,19 @@ constexpr Function kTanh{"tanh_of", Type::F32, 16, nullptr};
 constexpr Function kErf{"erf_of", Type::F32, 20, nullptr};
 constexpr Function kPow{"pow_of", Type::F32, 20, [](double x, double y) { return std::pow(x, y); }};
 constexpr Function kQuotient{"rounded_quotient", Type::F32, 14,
-                             [](double a, double b) { return a / b; }};
-constexpr Function kRoundedSqrt{"rounded_sqrt", Type::F32, 14, kSqrt.fold};
+                             [](double a, double b) { return a / b; }, SizeFunction::FloatDivide};
+constexpr Function kRoundedSqrt{"rounded_sqrt", Type::F32, 14, kSqrt.fold, SizeFunction::Sqrt};
 constexpr Function kRoundedPow{"rounded_pow", Type::F32, 100, kPow.fold};
 constexpr Function kRoundedLog{"rounded_log", Type::F32, 80, kLog.fold};
 constexpr Function kRoundedExp{"rounded_exp", Type::F32, 60, nullptr};
 constexpr Function kOpaque{"opaque", Type::F32, 1, [](double x, double) { return x; }};
 constexpr Function kAbs{"abs", Type::F32, 0, [](double x, double) { return std::abs(x); }};
-constexpr Function kFloor{"floor", Type::F32, 1, [](double x, double) { return std::floor(x); }};
-constexpr Function kCeil{"ceil", Type::F32, 1, [](double x, double) { return std::ceil(x); }};
-constexpr Function kRound{"round", Type::F32, 1,
-                          [](double x, double) { return std::nearbyint(x); }};
+constexpr Function kFloor{"floor", Type::F32, 1, [](double x, double) { return std::floor(x); },
+                          SizeFunction::Floor};
+constexpr Function kCeil{"ceil", Type::F32, 1, [](double x, double) { return std::ceil(x); },
+                         SizeFunction::Ceil};
+constexpr Function kRound{"round", Type::F32, 1, [](double x, double) { return std::nearbyint(x); },
+                          SizeFunction::Round};
 constexpr Function kIsNan{"is_nan", Type::Bool, 1,
                           [](double x, double) { return std::isnan(x) ? 1.0 : 0.0; }};
 constexpr Function kRoundToHalf{"round_to_half", Type::F32, 2, round_to_half};

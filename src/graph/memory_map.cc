@@ -3,33 +3,37 @@
 #include <numeric>
 
 namespace fuselage {
+namespace {
 
-void MemoryMap::store(const Node& node, std::vector<int> order) {
-  if (order.empty()) {
-    order.resize(node.shape.size());
-    std::iota(order.begin(), order.end(), 0);
-  }
-  stored_[node.id] = true;
-  orders_[node.id] = std::move(order);
+template <typename T>
+std::vector<T> in_order(const std::vector<T>& by_axis, const std::vector<int>& order) {
+  std::vector<T> physical;
+  for (const int axis : order) physical.push_back(by_axis[axis]);
+  return physical;
 }
 
-Shape MemoryMap::physical_shape(const Node& node) const {
-  Shape shape;
-  for (const int axis : order(node)) shape.push_back(node.shape[axis]);
-  return shape;
+}  // namespace
+
+std::vector<int> row_major(size_t rank) {
+  std::vector<int> order(rank);
+  std::iota(order.begin(), order.end(), 0);
+  return order;
+}
+
+Index coords_at(const Shape& shape, const std::vector<int>& order, const Expr& address) {
+  const Index physical = unflatten(address, in_order(shape, order));
+  Index coords(physical.size());
+  for (size_t i = 0; i < physical.size(); ++i) coords[order[i]] = physical[i];
+  return coords;
+}
+
+void MemoryMap::store(const Node& node, std::vector<int> order) {
+  stored_[node.id] = true;
+  orders_[node.id] = order.empty() ? row_major(node.shape.size()) : std::move(order);
 }
 
 Expr MemoryMap::address(const Node& node, const Index& coords) const {
-  Index physical;
-  for (const int axis : order(node)) physical.push_back(coords[axis]);
-  return flatten(physical, physical_shape(node));
-}
-
-Index MemoryMap::coords_at(const Node& node, const Expr& address) const {
-  const Index physical = unflatten(address, physical_shape(node));
-  Index coords(physical.size());
-  for (size_t i = 0; i < physical.size(); ++i) coords[order(node)[i]] = physical[i];
-  return coords;
+  return flatten(in_order(coords, order(node)), in_order(node.shape, order(node)));
 }
 
 Expr MemoryMap::resolve(const Expr& expr) const {
@@ -62,7 +66,7 @@ Expr dominant_fetch(const Expr& resolved) {
   visit(resolved, [&](const Expr& part) {
     if (part->op != Op::Fetch) return;
     const Node& node = *part->node;
-    const int64_t size = product(node.shape).hint();
+    const int64_t size = product(node.shape).typical();
     // Among equals, an activation's layout matters more than a weight's, and the latest most.
     const std::tuple rank{size > 64 && !node.constant, size, node.id};
     if (!best.defined() || rank > best_rank) {
@@ -80,7 +84,7 @@ int64_t stride_along(const Expr& fetch, int var) {
   if (address->op != Op::Affine) return moves(address) ? 1 : 0;
   int64_t least = 0;
   for (size_t i = 0; i < address->args.size(); ++i) {
-    const int64_t stride = std::abs(address->dims[i].hint());
+    const int64_t stride = std::abs(address->dims[i].typical());
     if (moves(address->args[i]) && (least == 0 || stride < least)) least = stride;
   }
   return least;

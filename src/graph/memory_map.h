@@ -4,6 +4,10 @@
 
 namespace fuselage {
 
+std::vector<int> row_major(size_t rank);
+// The element at `address` of a tensor whose axes lie in `order`, from the outermost.
+Index coords_at(const Shape& shape, const std::vector<int>& order, const Expr& address);
+
 // Which nodes are in memory, and in what order their axes lie there.
 class MemoryMap {
  public:
@@ -15,15 +19,12 @@ class MemoryMap {
   const std::vector<int>& order(const Node& node) const { return orders_[node.id]; }
 
   Expr address(const Node& node, const Index& coords) const;
-  Index coords_at(const Node& node, const Expr& address) const;
   // Inlines the maps that are not stored, and turns the remaining Loads into Fetches.
   Expr resolve(const Expr& expr) const;
   // The distinct Fetches in an operand, once it is resolved.
   std::vector<Expr> fetches(const Operand& operand) const;
 
  private:
-  Shape physical_shape(const Node& node) const;
-
   std::vector<bool> stored_;
   std::vector<std::vector<int>> orders_;
   mutable HashMap<Expr> resolved_;

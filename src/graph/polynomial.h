@@ -1,4 +1,4 @@
-// The inside of a Dim. Used by dim.cc and size_table.cc.
+// The inside of a Dim. Used only in this folder.
 #pragma once
 
 #include <cmath>
@@ -9,14 +9,16 @@
 
 namespace fuselage {
 
-// A symbol, or a quotient that did not simplify.
+// A symbol, or a function of two sizes that did not simplify.
 struct Atom {
   int symbol = -1;
-  Dim numerator;
-  Dim denominator;
+  SizeFunction function{};
+  Dim a;
+  Dim b;
   int64_t value = 0;
+  int64_t typical = 0;
   int64_t lowest = -1;  // negative where it may be negative
-  int weight = 1;
+  int weight = 1;       // the atoms in its formula
   Hash hash;
 };
 using AtomPtr = std::shared_ptr<const Atom>;
@@ -30,6 +32,7 @@ struct Polynomial {
   ShapeEnv* env = nullptr;
   std::vector<Term> terms;
   int64_t constant = 0;
+  int64_t typical = 0;
   int weight = 0;
   Hash hash;
 };

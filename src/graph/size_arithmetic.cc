@@ -1,7 +1,10 @@
 #include "graph/size_arithmetic.h"
 
+#include <bit>
+
 #include "base/error.h"
 #include "graph/fold.h"
+#include "graph/math.h"
 
 namespace fuselage {
 namespace {
@@ -62,12 +65,19 @@ bool is_polynomial(const Expr& expr) {
   return !is_real(type) && !is_unsigned(type) && (expr->op < Op::And || type == Type::Bool);
 }
 
+int32_t bits_of(double value) { return std::bit_cast<int32_t>(static_cast<float>(value)); }
+
+// The bits of such floats are in the order of their values.
+bool is_ordered(const Dim& bits) { return bits >= 0 && bits <= bits_of(kInfinity); }
+
+// It gives a float as its bits.
 class SizeEvaluator {
  public:
   explicit SizeEvaluator(Wrapping wrapping) : wrapping_(wrapping) {}
 
   Dim value(const Expr& expr) {
     if (const auto known = expr.as_integer()) return *known;
+    if (const auto known = expr.as_real()) return bits_of(*known);
     if (const auto found = values_.find(expr->hash); found != values_.end()) return found->second;
     const Dim result = evaluate(expr);
     return values_[expr->hash] = result;
@@ -88,14 +98,48 @@ class SizeEvaluator {
       require(value(args[1]) != 0, "an index in its shape arithmetic is out of range");
       return value(args[0]);
     }
-    if (expr->op == Op::Cast && !is_real(args[0].type()) && !is_unsigned(expr.type())) {
+    if (const std::optional<Dim> result = of_floats(expr)) return *result;
+    if (expr->op == Op::Cast && !is_real(args[0].type()) && !is_real(expr.type()) &&
+        !is_unsigned(expr.type())) {
       const Dim operand = value(args[0]);
       if (is_wide(expr.type()) || fits_type(expr.type(), operand)) return operand;
       return *wrapping_operand(expr.type(), operand).as_integer();
     }
     if (is_polynomial(expr))
       return binary(expr->op, args[0].type(), value(args[0]), value(args[1]));
-    return *cast(Type::I64, to_literal(expr)).as_integer();
+    const Expr literal = to_literal(expr);
+    return is_real(literal.type()) ? bits_of(literal->real)
+                                   : *cast(Type::I64, literal).as_integer();
+  }
+
+  std::optional<Dim> of_floats(const Expr& expr) {
+    const std::vector<Expr>& args = expr->args;
+    if (args.empty() || (expr.type() != Type::F32 && args[0].type() != Type::F32) ||
+        is_unsigned(expr.type()) || is_unsigned(args[0].type()))
+      return {};
+    if (expr->op == Op::Call && !expr->function->on_sizes && !is_opaque(expr) &&
+        !expr.same_as(is_nan(args[0])))
+      return {};
+    const Dim a = value(args.front());
+    const Dim b = value(args.back());
+    if (expr->op == Op::Bitcast || is_opaque(expr)) return a;
+    if (expr->op == Op::Call && expr->function->on_sizes)
+      return apply(*expr->function->on_sizes, a, b);
+    if (expr->op == Op::Cast && expr.type() == Type::F32 && args[0].type() != Type::F16)
+      return apply(SizeFunction::ToFloat, a);
+    if (expr->op == Op::Add) return apply(SizeFunction::FloatAdd, a, b);
+    if (expr->op == Op::Sub)
+      return apply(SizeFunction::FloatAdd, a, apply(SizeFunction::FloatMultiply, b, bits_of(-1)));
+    if (expr->op == Op::Mul) return apply(SizeFunction::FloatMultiply, a, b);
+    if (expr->op == Op::Div) return apply(SizeFunction::FloatDivide, a, b);
+    if (expr->op == Op::Mod || !is_ordered(a) || !is_ordered(b)) return {};
+    if (expr->op == Op::Call) return 0;  // no NaN
+    if (expr->op == Op::Min) return least(a, b);
+    if (expr->op == Op::Max) return greatest(a, b);
+    if (expr->op != Op::Cast) return exact_result(expr->op, Type::I32, a, b);
+    return !is_real(expr.type()) && a < bits_of(INT32_MAX)
+               ? std::optional(apply(SizeFunction::ToInteger, a))
+               : std::nullopt;
   }
 
   Dim binary(Op op, Type type, const Dim& a, const Dim& b) const {

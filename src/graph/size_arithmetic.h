@@ -15,7 +15,8 @@ enum class Wrapping : uint8_t { Pin, LeaveToGpu };
 
 // Reduces an expression without loads to a literal, by pinning the sizes in it.
 Expr to_literal(const Expr& expr);
-// Keeps integer arithmetic symbolic; conditions become guards, and anything else is pinned.
+// Keeps arithmetic symbolic, and gives a float as its bits. Conditions become guards, and anything
+// else is pinned.
 Dim to_size(const Expr& expr, Wrapping wrapping);
 
 }  // namespace fuselage

@@ -24,7 +24,7 @@ bool SizeTable::evaluate(std::span<const int64_t> symbols, std::vector<int64_t>&
   values.resize(entries.size());
   try {
     for (size_t at = 0; at < entries.size(); ++at) {
-      const auto [operation, a, b] = entries[at];
+      const auto [operation, function, a, b] = entries[at];
       switch (operation) {
         case Operation::Constant:
           values[at] = a;
@@ -32,14 +32,8 @@ bool SizeTable::evaluate(std::span<const int64_t> symbols, std::vector<int64_t>&
         case Operation::Symbol:
           values[at] = symbols[a];
           break;
-        case Operation::Add:
-          values[at] = checked_add(values[a], values[b]);
-          break;
-        case Operation::Multiply:
-          values[at] = checked_multiply(values[a], values[b]);
-          break;
-        case Operation::Divide:
-          values[at] = floor_divide(values[a], values[b]);
+        case Operation::Apply:
+          values[at] = apply(function, values[a], values[b]);
           break;
         case Operation::Guard:
           if (!relation_holds(values[a], static_cast<Guard::Relation>(b))) return false;
@@ -53,28 +47,33 @@ bool SizeTable::evaluate(std::span<const int64_t> symbols, std::vector<int64_t>&
 
 std::string SizeTable::text(Size size) const {
   constexpr std::array kRelations = {"== 0", "!= 0", ">= 0"};
-  const auto [operation, a, b] = entries.at(size);
+  const auto [operation, function, a, b] = entries.at(size);
   if (operation == Operation::Constant) return std::to_string(a);
   if (operation == Operation::Symbol) return fmt::format("s{}", a);
   const std::string left = text(static_cast<Size>(a));
   if (operation == Operation::Guard) return fmt::format("{} {}", left, kRelations.at(b));
   const std::string right = text(static_cast<Size>(b));
-  if (operation == Operation::Divide) return fmt::format("(({})/({}))", left, right);
-  return left + (operation == Operation::Add ? "+" : "*") + right;
+  if (function == SizeFunction::Add || function == SizeFunction::Multiply)
+    return left + (function == SizeFunction::Add ? "+" : "*") + right;
+  return fmt::format("{}({}; {})", name_of(function), left, right);
 }
 
-Size SizeTableBuilder::entry(Operation operation, int64_t a, int64_t b) {
-  const auto [known, added] = known_.try_emplace(
-      Hash().add(static_cast<uint64_t>(operation)).add(a).add(b), table_.entries.size());
-  if (added) table_.entries.push_back({operation, a, b});
+Size SizeTableBuilder::entry(Operation operation, int64_t a, int64_t b, SizeFunction function) {
+  const auto [known, added] = known_.try_emplace(Hash()
+                                                     .add(static_cast<uint64_t>(operation))
+                                                     .add(static_cast<uint64_t>(function))
+                                                     .add(a)
+                                                     .add(b),
+                                                 table_.entries.size());
+  if (added) table_.entries.push_back({operation, function, a, b});
   return known->second;
 }
 
 Size SizeTableBuilder::add(const Dim& dim) {
   if (dim.is_constant()) return entry(Operation::Constant, dim.hint());
   if (const auto found = known_.find(dim.hash()); found != known_.end()) return found->second;
-  const auto chain = [&](std::optional<Size>& total, Operation operation, Size next) {
-    total = total ? entry(operation, *total, next) : next;
+  const auto chain = [&](std::optional<Size>& total, SizeFunction function, Size next) {
+    total = total ? apply(function, *total, next) : next;
   };
   std::optional<Size> sum;
   for (const Term& term : dim.polynomial()->terms) {
@@ -82,16 +81,16 @@ Size SizeTableBuilder::add(const Dim& dim) {
     if (term.coefficient != 1) factors = add(term.coefficient);
     for (const AtomPtr& atom : term.atoms) {
       if (atom->symbol >= 0) {
-        chain(factors, Operation::Multiply, entry(Operation::Symbol, atom->symbol));
+        chain(factors, SizeFunction::Multiply, entry(Operation::Symbol, atom->symbol));
       } else {
-        const Size numerator = add(atom->numerator);
-        chain(factors, Operation::Multiply,
-              entry(Operation::Divide, numerator, add(atom->denominator)));
+        const Size first = add(atom->a);
+        chain(factors, SizeFunction::Multiply, apply(atom->function, first, add(atom->b)));
       }
     }
-    chain(sum, Operation::Add, *factors);
+    chain(sum, SizeFunction::Add, *factors);
   }
-  if (dim.polynomial()->constant != 0) chain(sum, Operation::Add, add(dim.polynomial()->constant));
+  if (dim.polynomial()->constant != 0)
+    chain(sum, SizeFunction::Add, add(dim.polynomial()->constant));
   return known_[dim.hash()] = *sum;
 }
 

@@ -12,13 +12,12 @@ struct SizeTable {
   enum class Operation : uint8_t {
     Constant,  // `a`
     Symbol,    // number `a`
-    Add,       // of the earlier values `a` and `b`, as are the next two
-    Multiply,
-    Divide,  // rounds down
-    Guard,   // fails unless value `a` is as the Guard::Relation `b` says
+    Apply,     // `function` of the earlier values `a` and `b`
+    Guard,     // fails unless value `a` is as the Guard::Relation `b` says
   };
   struct Entry {
     Operation operation;
+    SizeFunction function;
     int64_t a;
     int64_t b;
   };
@@ -39,10 +38,13 @@ class SizeTableBuilder {
 
   Size add(const Dim& dim);
   std::vector<Size> add(std::span<const Dim> dims);
+  Size apply(SizeFunction function, Size a, Size b) {
+    return entry(SizeTable::Operation::Apply, a, b, function);
+  }
   SizeTable finish();
 
  private:
-  Size entry(SizeTable::Operation operation, int64_t a, int64_t b = 0);
+  Size entry(SizeTable::Operation operation, int64_t a, int64_t b = 0, SizeFunction function = {});
   void add_guards();
 
   const ShapeEnv& env_;

@@ -10,6 +10,7 @@
 #include "graph/math.h"
 #include "kernels/codegen/words.h"
 #include "kernels/map/map.h"
+#include "kernels/variants.h"
 
 namespace fuselage {
 namespace {
@@ -72,9 +73,17 @@ Expr combined(Combine combine, const Expr& old, const Expr& value) {
 
 }  // namespace
 
-KernelWriter::KernelWriter(const Cluster& cluster, const MemoryMap& memory, const Target& target)
-    : memory_(memory), target_(target), outputs_{{cluster.root, cluster.output}} {
-  for (const Node* update : cluster.updates) outputs_.push_back({update, update});
+KernelWriter::KernelWriter(const Cluster& cluster, const Node& variant, const MemoryMap& memory,
+                           const Target& target)
+    : variant_(variant),
+      memory_(memory),
+      target_(target),
+      outputs_{{cluster.root, cluster.output}} {
+  // A variant that only merges partial results finds the updates made.
+  for (size_t at = 0; at < variant.operands.size() && outputs_.size() == 1; ++at) {
+    if (!variant.primitive || !as<Kernel>(variant)->takes_updates_to(at)) continue;
+    for (const Node* update : cluster.updates) outputs_.push_back({update, update});
+  }
   set("F16", static_cast<int>(target.f16));
   set("I64", static_cast<int>(target.i64));
   set("GROUPS_PER_ROW", kGroupsPerRow);
@@ -95,8 +104,18 @@ size_t KernelWriter::tensors_read(int operand) const {
   return tensors.size();
 }
 
+// A variant of another rank than its root is in row-major order, as the root then is.
+std::vector<int> KernelWriter::axis_order() const {
+  return node().shape.size() == root().shape.size() ? memory_.order(root())
+                                                    : row_major(node().shape.size());
+}
+
+Index KernelWriter::coords_at(const Expr& address) const {
+  return fuselage::coords_at(node().shape, axis_order(), address);
+}
+
 Dim KernelWriter::stored_inner_size() const {
-  const std::vector<int>& order = memory_.order(node());
+  const std::vector<int> order = axis_order();
   const auto inner = std::find_if(order.rbegin(), order.rend(),
                                   [&](int axis) { return !node().shape[axis].is(1); });
   return inner == order.rend() ? 1 : node().shape[*inner];
@@ -119,11 +138,12 @@ void KernelWriter::packed_halves(std::string name, Signature signature,
 Expr KernelWriter::apply_epilogue(const Element& element) const {
   Expr value = narrow(node().dtype, element.value);
   const Node& output = *outputs_[current_].node;
-  if (&output == &node()) return value;
-  const Expr body = output.operands[0].at(memory_.coords_at(output, element.address));
+  if (&output == &root()) return value;
+  const Expr body = output.operands[0].at(
+      fuselage::coords_at(output.shape, memory_.order(output), element.address));
   const Expr placeholder = Expr::arg(-2, value.type());
   const Expr open = rewrite(memory_.resolve(body), [&](const Expr& part) {
-    return part->node == &node() ? placeholder : part;
+    return part->node == &root() ? placeholder : part;
   });
   return rewrite(masked(open, element.mask),
                  [&](const Expr& part) { return part.same_as(placeholder) ? value : part; });
@@ -411,14 +431,22 @@ Shader KernelWriter::finish() {
   return std::move(shader_);
 }
 
-Shader generate_shader(const Cluster& cluster, const MemoryMap& memory, const Target& target) {
-  KernelWriter writer(cluster, memory, target);
-  if (const Kernel* kernel = as<Kernel>(*cluster.root)) {
-    kernel->generate(writer);
-  } else {
-    generate_map(writer);
+std::vector<Shader> generate_shaders(const Cluster& cluster, const MemoryMap& memory,
+                                     const Target& target) {
+  const Variants* several = as<Variants>(*cluster.root);
+  std::vector<Shader> shaders;
+  for (const auto& [when, node] :
+       several != nullptr ? several->variants : std::vector<Variants::Variant>{{1, cluster.root}}) {
+    KernelWriter writer(cluster, *node, memory, target);
+    if (const Kernel* kernel = as<Kernel>(*node)) {
+      kernel->generate(writer);
+    } else {
+      generate_map(writer);
+    }
+    shaders.push_back(writer.finish());
+    shaders.back().when = when;
   }
-  return writer.finish();
+  return shaders;
 }
 
 }  // namespace fuselage

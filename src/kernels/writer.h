@@ -27,6 +27,7 @@ struct Shader {
   bool uniform_parameters = false;  // in one more binding, where immediates cannot hold them
   bool matrix_units = false;
   Dim groups;
+  Dim when = 1;  // 0 in the runs that leave it out
 };
 
 // An accessor's parameters: one u32 below each extent, then perhaps `value`, with `width` lanes.
@@ -46,9 +47,11 @@ struct Element {
 
 class KernelWriter {
  public:
-  KernelWriter(const Cluster& cluster, const MemoryMap& memory, const Target& target);
+  // `variant` is the cluster's root, or one of that root's variants.
+  KernelWriter(const Cluster& cluster, const Node& variant, const MemoryMap& memory,
+               const Target& target);
 
-  const Node& node() const { return *outputs_[current_].root; }
+  const Node& node() const { return current_ == 0 ? variant_ : root(); }
   const Target& target() const { return target_; }
   const Operand& operand(int index) const { return node().operands.at(index); }
   // The element of an operand, or zero where `mask` fails. `args` stand for its Args.
@@ -57,7 +60,7 @@ class KernelWriter {
   // How far apart, at least, an operand's neighbours along `axis` lie in memory; 0 if unknown.
   int64_t stride(int operand, int axis) const;
   size_t tensors_read(int operand) const;
-  Index coords_at(const Expr& address) const { return memory_.coords_at(node(), address); }
+  Index coords_at(const Expr& address) const;
   DType stored_dtype() const { return outputs_[current_].node->dtype; }
   Dim stored_inner_size() const;
 
@@ -117,6 +120,8 @@ class KernelWriter {
     Source source{};
   };
 
+  const Node& root() const { return *outputs_[current_].root; }
+  std::vector<int> axis_order() const;
   Expr apply_epilogue(const Element& element) const;
   const Source& bind(const Node& node);
   void bind_sources();
@@ -129,6 +134,7 @@ class KernelWriter {
   std::string print_accessor(const Accessor& accessor);
   std::string print_declarations();
 
+  const Node& variant_;
   const MemoryMap& memory_;
   const Target& target_;
   TemplateValues values_;
@@ -143,6 +149,8 @@ class KernelWriter {
   Shader shader_;
 };
 
-Shader generate_shader(const Cluster& cluster, const MemoryMap& memory, const Target& target);
+// One, or one for each variant.
+std::vector<Shader> generate_shaders(const Cluster& cluster, const MemoryMap& memory,
+                                     const Target& target);
 
 }  // namespace fuselage

@@ -16,6 +16,11 @@ std::optional<std::vector<Dim>> Lowering::integers(size_t index, std::string_vie
   return std::vector<Dim>(values.begin(), values.end());
 }
 
+std::vector<Dim> Lowering::float_bits(Value x) const {
+  require(is_float(x.dtype()), "expected floats, not {}", name_of(x.dtype()));
+  return host.float_bits(x);
+}
+
 Dim Lowering::integer(size_t index) const {
   require(input(index).size() == 1, "input {} must have exactly one element", index);
   return integers(index)[0];

@@ -38,6 +38,8 @@ struct Lowering {
   std::vector<Dim> integers(size_t index) const { return host.integers(input(index)); }
   Dim integer(size_t index) const;  // of an input that must have exactly one
   std::vector<double> reals(size_t index) const { return host.reals(input(index)); }
+  // Unlike `reals`, these need no new plan for new values. See SizeFunction.
+  std::vector<Dim> float_bits(Value x) const;
   // From an input if there is one, else from the attribute that older opsets had.
   std::optional<std::vector<Dim>> integers(size_t index, std::string_view attribute) const;
   // The element of an input that must have exactly one.

@@ -1,9 +1,9 @@
 #include "onnx/trace.h"
 
 #include <algorithm>
-#include <bit>
 #include <unordered_map>
 
+#include "onnx/symbols.h"
 #include "onnx/twin_weights.h"
 
 namespace fuselage::onnx {
@@ -11,10 +11,11 @@ namespace fuselage::onnx {
 // The state of one call of Tracer::trace.
 class Tracing {
  public:
-  Tracing(Tracer& tracer, Tensors& tensors, Trace& trace)
+  Tracing(const Tracer& tracer, Tensors& tensors, Trace& trace)
       : tracer_(tracer),
         tensors_(tensors),
         trace_(trace),
+        symbols_(tracer.model_, tensors, trace),
         host_([this](const fuselage::Node& input) { return read_contents(input); }) {}
 
   void lower(size_t start) {
@@ -90,9 +91,8 @@ class Tracing {
 
   RunIdentity run_identity() {
     const int value = tracer_.run_identity_value();
-    const std::vector<int64_t>& numbers = tensors_.shape(value);
-    trace_.probes.push_back({value, false, numbers.size()});
-    return {trace_.env->symbol(numbers[0], 0), trace_.env->symbol(numbers[1], 0)};
+    const std::vector<Dim> numbers = symbols_.counters(value);
+    return {numbers[0], numbers[1]};
   }
 
   Value value_of(int value) {
@@ -104,55 +104,27 @@ class Tracing {
                      {info.weight->shape.begin(), info.weight->shape.end()});
     if (info.weight) return values_[value] = constant_of(trace_.graph, *info.weight);
 
-    const std::vector<int64_t>& sizes = tensors_.shape(value);
-    trace_.probes.push_back({value, false, sizes.size()});
-    Shape shape;
-    for (size_t axis = 0; axis < sizes.size(); ++axis) {
-      std::string name =
-          info.shape && info.shape->size() == sizes.size() ? (*info.shape)[axis].name : "";
-      if (name.starts_with("unk__")) name.clear();
-      // Sizes of 0 and 1 change too much, broadcasting for one, to be worth a symbol.
-      shape.push_back(number({value, false, axis}, sizes[axis], 2, name));
-    }
-    return values_[value] = trace_.graph.input(value, tensors_.dtype(value), std::move(shape));
+    return values_[value] =
+               trace_.graph.input(value, tensors_.dtype(value), symbols_.read(value, false));
   }
 
   std::vector<Expr> read_contents(const fuselage::Node& input) {
-    const std::vector<int64_t>& contents = tensors_.contents(input.input);
-    trace_.probes.push_back({input.input, true, contents.size()});
     const Type type = compute_type(input.dtype);
     std::vector<Expr> elements;
-    for (const int64_t element : contents) {
-      if (type == Type::F32) {
-        trace_.env->pinned_symbol(element);
-        elements.emplace_back(std::bit_cast<double>(element));
-        continue;
-      }
-      const Dim dim = number({input.input, true, elements.size()}, element, 0, "");
-      elements.push_back(dim.is_constant() ? Expr::literal(type, element) : cast(type, dim));
+    for (const Dim& number : symbols_.read(input.input, true)) {
+      const Type whole = type == Type::F32 ? Type::I32 : type;
+      elements.push_back(bitcast(
+          type, number.is_constant() ? Expr::literal(whole, number.hint()) : cast(whole, number)));
     }
     return elements;
   }
 
-  // Numbers with one name, or that have changed alike, share a symbol, so that they cancel.
-  Dim number(const std::tuple<int, bool, size_t>& place, int64_t value, int64_t lowest,
-             const std::string& name) {
-    Tracer::History& history =
-        tracer_.history_.try_emplace(place, Tracer::History{value, false}).first->second;
-    history.varies |= history.first != value;
-    if (name.empty() && !history.varies) return trace_.env->pinned_symbol(value);
-    const Dim own = trace_.env->symbol(value, lowest);
-    const Dim& shared =
-        shared_.try_emplace({name, name.empty() ? history.first : 0, value}, own).first->second;
-    return shared == own ? shared : own;
-  }
-
-  Tracer& tracer_;
+  const Tracer& tracer_;
   Tensors& tensors_;
   Trace& trace_;
+  Symbols symbols_;
   HostEvaluator host_;
   std::unordered_map<int, Value> values_;
-  std::map<std::tuple<std::string, int64_t, int64_t>, Dim> shared_;
 };
 
 Tracer::Tracer(Model model, LoweringOptions options) : model_(std::move(model)), options_(options) {
@@ -183,10 +155,17 @@ Tracer::Tracer(Model model, LoweringOptions options) : model_(std::move(model)),
   }
 }
 
-std::unique_ptr<Trace> Tracer::trace(size_t start, Tensors& tensors) {
-  auto trace = std::make_unique<Trace>();
-  Tracing(*this, tensors, *trace).lower(start);
-  return trace;
+std::unique_ptr<Trace> Tracer::trace(size_t start, Tensors& tensors,
+                                     Definitions definitions) const {
+  // Sizes that the model needs to be equal, or fixed, give better kernels once that is known.
+  constexpr int kMaxTraces = 3;
+  for (int count = 1;; ++count) {
+    auto trace = std::make_unique<Trace>();
+    trace->definitions = std::move(definitions);
+    Tracing(*this, tensors, *trace).lower(start);
+    definitions = solve_equalities(*trace);
+    if (count == kMaxTraces || definitions.size() == trace->definitions.size()) return trace;
+  }
 }
 
 }  // namespace fuselage::onnx

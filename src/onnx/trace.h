@@ -18,9 +18,25 @@ class Tensors {
   virtual ~Tensors() = default;
   virtual DType dtype(int value) const = 0;
   virtual const std::vector<int64_t>& shape(int value) const = 0;
-  // Integers as they are; floats as the bits of a double.
+  // Integers as they are; floats as the bits of an f32.
   virtual const std::vector<int64_t>& contents(int value) = 0;
 };
+
+// What a symbol stands for: one of a tensor's sizes, or one of its elements.
+struct Number {
+  int value;
+  bool contents;
+  size_t index;
+
+  auto operator<=>(const Number&) const = default;
+};
+
+// A number in terms of others. Tracing with it lets the two cancel, and guards that they agree.
+struct Definition {
+  int64_t constant = 0;
+  std::map<Number, int64_t> factors;
+};
+using Definitions = std::map<Number, Definition>;
 
 // An ONNX node, for messages and profiles.
 struct Origin {
@@ -35,6 +51,8 @@ struct Trace {
   std::shared_ptr<ShapeEnv> env = std::make_shared<ShapeEnv>();
   Graph graph;  // an input's number is its value
   std::vector<Probe> probes;
+  std::vector<Number> numbers;  // by symbol
+  Definitions definitions;
   std::vector<Origin> origins;
   size_t end = 0;         // the first task of the next stretch
   bool last = false;      // whether there is none
@@ -48,7 +66,6 @@ struct Trace {
   std::vector<Result> results;  // what the model or later stretches need
 };
 
-// Not safe from several threads.
 class Tracer {
  public:
   Tracer(Model model, LoweringOptions options);
@@ -58,7 +75,7 @@ class Tracer {
   int run_identity_value() const { return static_cast<int>(model_.values.size()) - 1; }
 
   // Lowers from task `start` until the model ends or a size needs a result from the GPU.
-  std::unique_ptr<Trace> trace(size_t start, Tensors& tensors);
+  std::unique_ptr<Trace> trace(size_t start, Tensors& tensors, Definitions definitions = {}) const;
 
  private:
   friend class Tracing;
@@ -70,11 +87,6 @@ class Tracer {
     std::vector<int> measured;
     std::vector<int> outputs;
   };
-  // A number with no name is taken as fixed, which gives better kernels, until it is seen to vary.
-  struct History {
-    int64_t first;
-    bool varies;
-  };
 
   Model model_;
   LoweringOptions options_;
@@ -82,7 +94,6 @@ class Tracer {
   std::vector<int64_t> last_reader_;
   std::vector<int> output_of_;
   std::map<int, int> twin_of_;
-  std::map<std::tuple<int, bool, size_t>, History> history_;
 };
 
 }  // namespace fuselage::onnx

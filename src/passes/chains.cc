@@ -15,9 +15,9 @@ class Search {
   const Node* follow(const Node& node, int steps = kMaxChainLength) {
     if (wanted_(node)) return &node;
     if (node.kind != Node::Kind::Map || steps <= failed_within_[&node]) return nullptr;
-    const int64_t size = product(node.shape).hint();
+    const int64_t size = product(node.shape).typical();
     for (const Expr& load : loads_of(node)) {
-      if (product(load->node->shape).hint() != size) continue;
+      if (product(load->node->shape).typical() != size) continue;
       if (const Node* found = follow(*load->node, steps - 1)) return found;
     }
     failed_within_[&node] = steps;

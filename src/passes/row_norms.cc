@@ -24,7 +24,8 @@ void recognize_norm(Value result, Value x, const Expr& statistic) {
   if (sum == nullptr || !is_float(x.dtype()) || x.rank() != result.rank()) return;
   const Shape rows = part(x.shape(), 0, -1);
   if (x.shape() != result.shape() || sum->shape != join(rows, {1}) ||
-      sum->operands[0].extents != join(sum->shape, {x.dim(-1)}) || x.dim(-1) > kMaxRowLength) {
+      sum->operands[0].extents != join(sum->shape, {x.dim(-1)}) ||
+      x.dim(-1).typical() > kMaxRowLength) {
     return;
   }
   const Index at = coordinates(result.shape());
@@ -54,7 +55,7 @@ void recognize_row_norms(Graph& graph, std::span<const Value> outputs) {
       continue;
     std::vector<Expr> loads = loads_of(*value.node());
     if (loads.size() != 2) continue;
-    const auto size = [](const Expr& load) { return product(load->node->shape).hint(); };
+    const auto size = [](const Expr& load) { return product(load->node->shape).typical(); };
     if (size(loads[0]) < size(loads[1])) std::swap(loads[0], loads[1]);
     const Value x(loads[0]->node);
     if (size(loads[0]) > size(loads[1]) && x.dtype() == value.dtype())

@@ -16,8 +16,9 @@ std::vector<Operand> product_operands(const ProductSizes& sizes, Type type, cons
   const auto body = [type](const MatrixElement& element) {
     return [type, &element](const Index& i) { return cast(type, element(i[0], i[1], i[2])); };
   };
-  return {Operand({sizes.batch, sizes.rows, sizes.depth}, body(a), 2 + sizes.columns.hint() / 64),
-          Operand({sizes.batch, sizes.depth, sizes.columns}, body(b), 2 + sizes.rows.hint() / 64)};
+  return {
+      Operand({sizes.batch, sizes.rows, sizes.depth}, body(a), 2 + sizes.columns.typical() / 64),
+      Operand({sizes.batch, sizes.depth, sizes.columns}, body(b), 2 + sizes.rows.typical() / 64)};
 }
 
 ProductSizes sizes_of(const Node& product) {

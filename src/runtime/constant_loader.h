@@ -23,7 +23,6 @@ class ConstantLoader {
  public:
   ConstantLoader(const Plan& plan, const LoadContext& context);
 
-  bool has_work() const { return !missing_.empty(); }
   // Null for those that are not resident. Call it once.
   std::vector<ConstantPtr> load();
 

@@ -83,6 +83,7 @@ std::unique_ptr<PendingRun> Executor::run(LiveTensors live, const PlanFinder& fi
   std::unique_ptr<Workspace> workspace = take_workspace();
   try {
     for (Match match = find_plan(0, live);; match = find_plan(match.loaded->plan.end, live)) {
+      pending->stalled |= match.stalled;
       run_stretch(match, live, allocate, *workspace, *pending);
       if (match.loaded->plan.last) break;
       if (options_.check_cancelled) options_.check_cancelled();

@@ -22,7 +22,8 @@ class PendingRun {
   // Waits for the work, and throws if a kernel met a bad index. Call it once.
   virtual void finish() = 0;
   std::vector<ProfiledDispatch> profile;
-  double backlog = 0;  // the work left in the queue; 1 is as much as may be submitted at once
+  bool stalled = false;  // whether it waited for a plan
+  double backlog = 0;    // the work left in the queue; 1 is as much as may be submitted at once
 };
 
 // Gives the storage of output `index`, which may be an input's. Called once for each output.
@@ -33,6 +34,7 @@ struct Match {
   LoadedPlanPtr loaded;
   std::vector<int64_t> symbols;
   std::vector<int64_t> sizes;
+  bool stalled = false;  // whether the plan had to be waited for
 
   // Fills in the numbers for `plan`, if it applies.
   bool measure(const Plan& plan, onnx::Tensors& tensors);

@@ -26,7 +26,8 @@ const std::vector<int64_t>& LiveTensors::contents(int value) {
   entry.contents.emplace();
   for (int64_t i = 0; i < element_count(entry.tensor); ++i) {
     const Expr element = decode_element(entry.tensor.dtype, bytes, i);
-    entry.contents->push_back(element.as_integer().value_or(std::bit_cast<int64_t>(element->real)));
+    entry.contents->push_back(
+        element.as_integer().value_or(std::bit_cast<int32_t>(static_cast<float>(element->real))));
   }
   return *entry.contents;
 }

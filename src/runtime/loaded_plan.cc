@@ -1,7 +1,9 @@
 #include "runtime/loaded_plan.h"
 
+#include <algorithm>
 #include <future>
-#include <map>
+#include <set>
+#include <utility>
 
 namespace fuselage {
 namespace {
@@ -22,27 +24,35 @@ std::unordered_map<int, int> find_copies(const Plan& plan) {
 
 }  // namespace
 
-LoadedPlanPtr load_plan(Plan plan, const LoadContext& context) {
-  auto loaded = std::make_shared<LoadedPlan>();
-  loaded->copied_to = find_copies(plan);
-  ConstantLoader constants(plan, context);
-  std::map<int, size_t> position;  // of the shaders that steps run, among `sources`
+std::vector<LoadedPlanPtr> load_plans(std::vector<Plan> plans, const LoadContext& context) {
+  std::vector<std::pair<size_t, int>> users;  // a plan and a shader, for each of `sources`
   std::vector<gpu::PipelineSource> sources;
-  for (const Step& step : plan.steps) {
-    if (position.try_emplace(step.shader, sources.size()).second)
-      sources.push_back(plan.shaders[step.shader]);
+  for (size_t at = 0; at < plans.size(); ++at) {
+    std::set<int> shaders;
+    for (const Step& step : plans[at].steps) {
+      if (!shaders.insert(step.shader).second) continue;
+      users.emplace_back(at, step.shader);
+      sources.push_back(plans[at].shaders[step.shader]);
+    }
   }
   // The pipelines compile while the weights go up.
-  auto compiling =
-      std::async(constants.has_work() ? std::launch::async : std::launch::deferred,
-                 [&] { return context.device->compile(sources, context.checked_shaders); });
-  loaded->constants = constants.load();
+  const bool has_constants =
+      std::ranges::any_of(plans, [](const Plan& plan) { return !plan.constants.empty(); });
+  auto compiling = std::async(has_constants ? std::launch::async : std::launch::deferred, [&] {
+    return context.device->compile(sources, context.checked_shaders);
+  });
+  std::vector<std::shared_ptr<LoadedPlan>> loaded;
+  for (Plan& plan : plans) {
+    LoadedPlan& next = *loaded.emplace_back(std::make_shared<LoadedPlan>());
+    next.copied_to = find_copies(plan);
+    next.constants = ConstantLoader(plan, context).load();
+    next.pipelines.resize(std::exchange(plan.shaders, {}).size());
+    next.plan = std::move(plan);
+  }
   const std::vector<gpu::PipelinePtr> pipelines = compiling.get();
-  loaded->pipelines.resize(plan.shaders.size());
-  for (const auto& [shader, at] : position) loaded->pipelines[shader] = pipelines[at];
-  plan.shaders = {};
-  loaded->plan = std::move(plan);
-  return loaded;
+  for (size_t i = 0; i < users.size(); ++i)
+    loaded[users[i].first]->pipelines[users[i].second] = pipelines[i];
+  return {loaded.begin(), loaded.end()};
 }
 
 }  // namespace fuselage

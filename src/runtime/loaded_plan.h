@@ -11,6 +11,7 @@ namespace fuselage {
 struct LoadedPlan {
   Plan plan;
   mutable gpu::QuickSize quick_size;
+  mutable std::atomic<int64_t> last_use = 0;
   std::vector<gpu::PipelinePtr> pipelines;  // per shader
   std::vector<ConstantPtr> constants;       // null unless resident
   // For each input that is read: the output that it is copied to if that is its only use, or -1.
@@ -24,6 +25,6 @@ struct LoadedPlan {
 
 using LoadedPlanPtr = std::shared_ptr<const LoadedPlan>;
 
-LoadedPlanPtr load_plan(Plan plan, const LoadContext& context);
+std::vector<LoadedPlanPtr> load_plans(std::vector<Plan> plans, const LoadContext& context);
 
 }  // namespace fuselage

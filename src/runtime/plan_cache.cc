@@ -4,6 +4,7 @@
 #include <fstream>
 #include <future>
 
+#include "compile/foresight.h"
 #include "runtime/matrix_check.h"
 
 namespace fuselage {
@@ -22,6 +23,14 @@ void dump(const Plan& plan, const Listing& listing, const std::filesystem::path&
         << plan.shaders[plan.steps[at].shader].wgsl;
 }
 
+Match first_match(std::span<const LoadedPlanPtr> plans, onnx::Tensors& tensors) {
+  Match match;
+  const auto found = std::ranges::find_if(
+      plans, [&](const LoadedPlanPtr& loaded) { return match.measure(loaded->plan, tensors); });
+  if (found != plans.end()) match.loaded = *found;
+  return match;
+}
+
 }  // namespace
 
 PlanCache::PlanCache(onnx::Model model, std::shared_ptr<gpu::Device> device,
@@ -31,36 +40,57 @@ PlanCache::PlanCache(onnx::Model model, std::shared_ptr<gpu::Device> device,
       compiler_(options.compiler),
       loading_(std::move(device), compiler_.target, weights_of(tracer_.model()),
                options.checked_shaders),
-      counters_(counters) {}
+      counters_(counters) {
+  compiler_.listing = !options.dump_directory.empty();
+}
+
+std::shared_ptr<const PlanCache::Plans> PlanCache::plans_from(size_t start) {
+  const std::scoped_lock lock(mutex_);
+  std::shared_ptr<const Plans>& plans = plans_[start];
+  return plans ? plans : plans = std::make_shared<Plans>();
+}
 
 Match PlanCache::find(size_t start, onnx::Tensors& tensors) {
-  const std::scoped_lock lock(mutex_);
-  auto& plans = plans_[start];
-  Match match;
-  const auto found = std::ranges::find_if(
-      plans, [&](const LoadedPlanPtr& loaded) { return match.measure(loaded->plan, tensors); });
-  if (found != plans.end()) {
-    plans.splice(plans.begin(), plans, found);
-  } else {
-    LoadedPlanPtr built = build(start, tensors);
-    require(match.measure(built->plan, tensors), "a size overflows 64 bits");
-    plans.push_front(std::move(built));
-    if (plans.size() > kPlansPerStretch) plans.pop_back();
+  Match match = first_match(*plans_from(start), tensors);
+  if (!match.loaded) {
+    const std::scoped_lock building(building_);
+    Plans plans = *plans_from(start);
+    if (match = first_match(plans, tensors); !match.loaded) {
+      const Plans built = build(start, tensors, plans);
+      match = first_match(built, tensors);
+      require(match.loaded != nullptr, "a size overflows 64 bits");
+      const auto last_use = [](const LoadedPlanPtr& loaded) { return loaded->last_use.load(); };
+      while (plans.size() + built.size() > kPlansPerStretch)
+        plans.erase(std::ranges::min_element(plans, {}, last_use));
+      for (const LoadedPlanPtr& loaded : built)
+        plans.emplace_back(loaded)->last_use = clock_.load();
+      const std::scoped_lock lock(mutex_);
+      plans_[start] = std::make_shared<Plans>(std::move(plans));
+    }
+    match.stalled = true;
   }
-  match.loaded = plans.front();
+  match.loaded->last_use = ++clock_;
   return match;
 }
 
-LoadedPlanPtr PlanCache::build(size_t start, onnx::Tensors& tensors) {
-  const bool dumps = !options_.dump_directory.empty();
-  Listing listing;
-  Plan plan = compile(*tracer_.trace(start, tensors), compiler_, dumps ? &listing : nullptr);
-  const int64_t number = counters_.plans_built++;
-  if (dumps) dump(plan, listing, options_.dump_directory / fmt::format("plan{}", number));
+PlanCache::Plans PlanCache::build(size_t start, onnx::Tensors& tensors, const Plans& known) {
+  const auto covered = [&](onnx::Tensors& supposed) {
+    return first_match(known, supposed).loaded != nullptr;
+  };
+  std::vector<Plan> plans;
+  bool matrix_units = false;
+  for (Compiled& compiled : compile_with_foresight(tracer_, start, tensors, compiler_, covered)) {
+    const int64_t number = counters_.plans_built++;
+    if (compiler_.listing)
+      dump(compiled.plan, compiled.listing,
+           options_.dump_directory / fmt::format("plan{}", number));
+    matrix_units |= std::ranges::any_of(compiled.plan.steps, &Step::matrix_units);
+    plans.push_back(std::move(compiled.plan));
+  }
 
   // The check compiles beside the plan's own pipelines, so it adds little time.
   std::future<bool> trusted;
-  if (!options_.trust_matrix_units && std::ranges::any_of(plan.steps, &Step::matrix_units)) {
+  if (!options_.trust_matrix_units && matrix_units) {
     trusted = std::async(std::launch::async, [&] {
       return loading_.device->trusts_matrix_units(
           [&] { return matrix_units_work(loading_.device, compiler_.target); });
@@ -68,7 +98,7 @@ LoadedPlanPtr PlanCache::build(size_t start, onnx::Tensors& tensors) {
   }
   const auto rejected = [&] { return trusted.valid() && !trusted.get(); };
   try {
-    auto loaded = load_plan(std::move(plan), loading_);
+    auto loaded = load_plans(std::move(plans), loading_);
     if (!rejected()) return loaded;
   } catch (const Error&) {
     if (!rejected()) throw;
@@ -76,7 +106,7 @@ LoadedPlanPtr PlanCache::build(size_t start, onnx::Tensors& tensors) {
   if (options_.warn)
     options_.warn("This driver's matrix units failed a check, so slower kernels are used.");
   compiler_.target.matrix_tile = 0;
-  return build(start, tensors);
+  return build(start, tensors, known);
 }
 
 }  // namespace fuselage

@@ -1,13 +1,13 @@
 #pragma once
 
-#include <list>
 #include <mutex>
 
 #include "runtime/executor.h"
 
 namespace fuselage {
 
-// Finds a plan whose guards hold, or builds one. Safe from many threads.
+// Finds a plan whose guards hold, or builds one. Safe from many threads, and one that finds a plan
+// never waits for one that builds.
 class PlanCache {
  public:
   PlanCache(onnx::Model model, std::shared_ptr<gpu::Device> device, const ProgramOptions& options,
@@ -18,15 +18,21 @@ class PlanCache {
   Match find(size_t start, onnx::Tensors& tensors);
 
  private:
-  LoadedPlanPtr build(size_t start, onnx::Tensors& tensors);
+  // Oldest first. The first that applies runs, so that an input keeps its plan and its bits.
+  using Plans = std::vector<LoadedPlanPtr>;
+
+  std::shared_ptr<const Plans> plans_from(size_t start);
+  Plans build(size_t start, onnx::Tensors& tensors, const Plans& known);
 
   onnx::Tracer tracer_;
   const ProgramOptions& options_;
   CompilerOptions compiler_;  // less what the device turns out not to do
   LoadContext loading_;
   ProgramCounters& counters_;
+  std::atomic<int64_t> clock_ = 0;
+  std::mutex building_;
   std::mutex mutex_;
-  std::unordered_map<size_t, std::list<LoadedPlanPtr>> plans_;  // latest first
+  std::unordered_map<size_t, std::shared_ptr<const Plans>> plans_;
 };
 
 }  // namespace fuselage

@@ -65,7 +65,9 @@ int64_t Workspace::prepare(const Plan& plan, std::span<const int64_t> sizes) {
   return total;
 }
 
-bool Workspace::is_needless(const Step& step, const Situation& situation) const {
+bool Workspace::is_needless(const Step& step, const Situation& situation,
+                            std::span<const int64_t> sizes) const {
+  if (sizes[step.when] == 0) return true;
   const Resource& target = step.bindings.back();
   return step.plain_copy && target.kind == Resource::Kind::Output &&
          situation.callers[step.bindings.front().caller].id == situation.callers[target.caller].id;
@@ -110,7 +112,7 @@ bool Workspace::encode(const LoadedPlan& loaded, const Situation& situation,
   if (plan.reports_faults) commands_.push_back({.target = fault_.get(), .size = 4});
   for (size_t at = 0; at < plan.steps.size(); ++at) {
     const Step& step = plan.steps[at];
-    if (is_needless(step, situation)) continue;
+    if (is_needless(step, situation, sizes)) continue;
     const gpu::BindGroup* bindings = bind(loaded, at, situation);
     if (bindings == nullptr) return false;
     commands_.push_back(
@@ -130,11 +132,12 @@ bool Workspace::encode(const LoadedPlan& loaded, const Situation& situation,
   return true;
 }
 
-void Workspace::time(const Plan& plan, const Situation& situation, Replayed& result) {
+void Workspace::time(const Plan& plan, const Situation& situation, std::span<const int64_t> sizes,
+                     Replayed& result) {
   const std::vector<double> times = device_.time(commands_);
   commands_.clear();
   for (const Step& step : plan.steps) {
-    if (!is_needless(step, situation))
+    if (!is_needless(step, situation, sizes))
       result.nanoseconds.emplace_back(&step, times[result.nanoseconds.size()]);
   }
 }
@@ -182,7 +185,7 @@ Replayed Workspace::replay(const Match& match, std::span<const gpu::BufferPtr> c
   };
   if (options_.profile) {
     encode(*loaded, now, match.sizes, kGrowth, [] {});
-    time(plan, now, result);
+    time(plan, now, match.sizes, result);
   } else if (paced) {
     gpu::Pacer pacer(device_, options_.check_cancelled);
     const auto flush = [&] {
@@ -207,7 +210,9 @@ Replayed Workspace::replay(const Match& match, std::span<const gpu::BufferPtr> c
     submit();
   }
 
-  result.matrix_dispatches = std::ranges::count_if(plan.steps, &Step::matrix_units);
+  result.matrix_dispatches = std::ranges::count_if(plan.steps, [&](const Step& step) {
+    return step.matrix_units && match.sizes[step.when] != 0;
+  });
   result.backlog = paced ? 0 : share;
   ahead.forecast.observe(std::move(now));
   // A wrong guess wastes its encoding, so there is one only after a right one.

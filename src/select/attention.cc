@@ -44,33 +44,41 @@ std::vector<Blocks> block_candidates(DType dtype, const Attention& a, const Targ
   return blocks;
 }
 
-bool pays(const Blocks& blocks, const Attention& a, const Target& target) {
-  const int64_t batch = a.batch.bucket();
-  const int64_t queries = a.queries.bucket();
+Dim pays(const Blocks& blocks, const Attention& a, const Target& target) {
   // Short blocks of keys let more workgroups share a compute unit, which pays when there are
   // enough.
   if (blocks.matrix_units)
-    return blocks.keys == 2 * target.matrix_tile ||
-           batch * queries < target.matrix_tile * target.groups_to_fill(4);
+    return blocks.keys == 2 * target.matrix_tile
+               ? 1
+               : 1 - at_least(a.batch * a.queries, target.matrix_tile * target.groups_to_fill(4));
   // More queries share each key that is read, but leave fewer workgroups.
-  const int64_t groups = batch * ((queries + blocks.queries - 1) / blocks.queries);
-  if (blocks.queries <= 32) return blocks.queries == 16 || groups >= target.groups_to_fill(1);
+  const Dim groups = a.batch * ceil_div(a.queries, blocks.queries);
+  if (blocks.queries <= 32)
+    return blocks.queries == 16 ? 1 : at_least(groups, target.groups_to_fill(1));
   // The longest blocks pay only where three fit on a compute unit.
-  return groups >= target.groups_to_fill(4) &&
-         blocks.workgroup_bytes() <= target.max_workgroup_bytes * 2 / 3;
+  return blocks.workgroup_bytes() <= target.max_workgroup_bytes * 2 / 3
+             ? at_least(groups, target.groups_to_fill(4))
+             : 0;
 }
 
-Value in_blocks(DType dtype, const Attention& a, const std::vector<Blocks>& candidates,
+Value in_blocks(Value node, const Attention& a, const std::vector<Blocks>& candidates,
                 Selector& s) {
   std::vector<std::string> names;
   for (const Blocks& blocks : candidates) names.push_back(blocks.text());
-  const auto best = std::find_if(candidates.begin(), candidates.end() - 1,
-                                 [&](const Blocks& b) { return pays(b, a, s.target); });
-  const Blocks& blocks =
-      candidates[s.position("attention.blocks", names, best - candidates.begin())];
-  return s.graph.apply(block_attention_kernel(blocks, a.zeroing), dtype,
-                       {a.batch, a.queries, a.value_depth},
-                       guarded_operands(a, 1 + a.queries.hint() / blocks.queries));
+  std::vector<Selector::Alternative> alternatives;
+  Dim open = 1;
+  for (size_t at = 0; at < candidates.size(); ++at) {
+    const Dim when = at + 1 < candidates.size() ? open * pays(candidates[at], a, s.target) : open;
+    open = open - when;
+    alternatives.push_back(
+        {when, [&, at] {
+           const Blocks& blocks = candidates[s.position("attention.blocks", names, at)];
+           return s.graph.apply(block_attention_kernel(blocks, a.zeroing), node.dtype(),
+                                {a.batch, a.queries, a.value_depth},
+                                guarded_operands(a, 1 + a.queries.typical() / blocks.queries));
+         }});
+  }
+  return s.either(node, std::move(alternatives));
 }
 
 // How many neighbours in the batch visibly have the same keys and values, and fit a workgroup.
@@ -92,39 +100,59 @@ int heads_together(const Attention& a, const Target& target) {
   return 1;
 }
 
-DecodeSharing choose_sharing(const Attention& a, Selector& s) {
+Value for_one_query(DType dtype, const Attention& a, Selector& s) {
   const Target& target = s.target;
   const int sharing = heads_together(a, target);
-  const bool busy = a.batch / sharing >= target.groups_to_fill(2);
-  const auto fits = [&](const DecodeSharing& d) {
-    return d.threads <= target.max_workgroup_threads &&
-           d.workgroup_bytes(a) <= target.max_workgroup_bytes;
+  const auto may_be_large = [&](const DecodeSharing& d) {
+    return a.depth <= 64 && 2 * kDecodeThreads <= target.max_workgroup_threads &&
+           DecodeSharing{2 * kDecodeThreads, d.heads, d.splits}.workgroup_bytes(a) <=
+               target.max_workgroup_bytes;
+  };
+  const auto with = [&](DecodeSharing d) {
+    return [&, d]() mutable {
+      d.splits = static_cast<int>(s.number("decode.splits", {1, 8, 32}, d.splits));
+      if (sharing > 1) d.heads = static_cast<int>(s.number("decode.heads", {1, sharing}, d.heads));
+      d.threads = may_be_large(d)
+                      ? static_cast<int>(s.number("decode.threads",
+                                                  {kDecodeThreads, 2 * kDecodeThreads}, d.threads))
+                      : kDecodeThreads;
+      const Value sums = attend_one_query(s.graph, dtype, a, d);
+      return d.splits == 1 ? sums : merge_splits(dtype, s.scratch(sums), a);
+    };
+  };
+  const auto in_splits = [&](int splits) {
+    const bool fills = a.batch.typical() / sharing * splits >= target.groups_to_fill(2);
+    return with({kDecodeThreads, fills ? sharing : 1, splits});
   };
   // A large workgroup for each head is the only parallelism that a short, lone sequence offers.
-  const DecodeSharing large{2 * kDecodeThreads, 1, 1};
-  DecodeSharing best = !busy && a.depth <= 64 && fits(large)
-                           ? large
-                           : DecodeSharing{kDecodeThreads, busy ? sharing : 1, 1};
-  if (!busy && a.keys > kMaxUnsplitBlocks * best.threads) {
-    const int splits = a.keys <= 32 * kDecodeThreads ? 8 : 32;
-    best = {kDecodeThreads, a.batch / sharing * splits >= target.groups_to_fill(2) ? sharing : 1,
-            splits};
-  }
-  best.splits = static_cast<int>(s.number("decode.splits", {1, 8, 32}, best.splits));
-  if (sharing > 1)
-    best.heads = static_cast<int>(s.number("decode.heads", {1, sharing}, best.heads));
-  const bool may_be_large = a.depth <= 64 && fits({large.threads, best.heads, best.splits});
-  best.threads = may_be_large
-                     ? static_cast<int>(s.number("decode.threads", {kDecodeThreads, large.threads},
-                                                 best.threads))
-                     : kDecodeThreads;
-  return best;
+  const int threads = may_be_large({0, 1, 1}) ? 2 * kDecodeThreads : kDecodeThreads;
+  const Dim busy = at_least(a.batch / sharing, target.groups_to_fill(2));
+  const Dim is_long = at_least(a.keys, kMaxUnsplitBlocks * threads + 1);
+  const Dim very_long = a.batch.is_constant() ? at_least(a.keys, 32 * kDecodeThreads + 1) : 0;
+  return s.either(dtype, {a.batch, 1, a.value_depth},
+                  {{busy, with({kDecodeThreads, sharing, 1})},
+                   {(1 - busy) * (1 - is_long), with({threads, 1, 1})},
+                   {(1 - busy) * (is_long - very_long), in_splits(8)},
+                   {(1 - busy) * very_long, in_splits(32)}});
 }
 
 }  // namespace
 
+bool decodes(const Node& attention) {
+  const Dim& queries = attention.shape[1];
+  const std::optional<Dim::Linear> count = queries.as_linear();
+  return count && count->constant == 0 && count->factors.size() == 1 &&
+         queries.common_factor() == 1 &&
+         attention.operands[kKey].extents[1].hash() != queries.hash();
+}
+
 Value select_attention(Value node, Selector& s) {
-  const Attention a = attention_of(*node.node());
+  Attention a = attention_of(*node.node());
+  // An open size of a head is fixed in practice, unless it follows a length.
+  for (Dim* depth : {&a.depth, &a.value_depth}) {
+    if (depth->hash() != a.keys.hash() && depth->hash() != a.queries.hash() && *depth <= kMaxDepth)
+      *depth = depth->pin();
+  }
   std::vector<std::string> forms = {"unfused"};
   std::vector<Blocks> blocks;
   if (suits_fused_kernels(a) && BindingBudget(s.target).allows(*node.node())) {
@@ -133,10 +161,15 @@ Value select_attention(Value node, Selector& s) {
     if (a.queries.is(1)) forms.emplace_back("decode");
   }
   const std::string form = s.name("attention", forms, forms.back());
-  if (form == "decode") return attend_one_query(s.graph, node.dtype(), a, choose_sharing(a, s));
-  if (form == "blocks") return in_blocks(node.dtype(), a, blocks, s);
-  return node->unfused != nullptr ? Value(node->unfused)
-                                  : attend_in_steps(s.graph, node.dtype(), a);
+  if (form == "unfused")
+    return node->unfused != nullptr ? Value(node->unfused)
+                                    : attend_in_steps(s.graph, node.dtype(), a);
+
+  Attention lone = a;
+  lone.queries = 1;
+  const Dim one = form == "decode" ? 1 : decodes(*node.node()) ? at_least(1, a.queries) : 0;
+  return s.either(node, {{one, [&] { return for_one_query(node.dtype(), lone, s); }},
+                         {1 - one, [&] { return in_blocks(node, a, blocks, s); }}});
 }
 
 }  // namespace fuselage

@@ -96,8 +96,8 @@ bool has_narrow_groups(Value x, Value weights, const Window& window, DType dtype
 
 // Neighbours along the last axis share their weights and most of their inputs.
 int pixels_for(Value output, const Window& window, const Target& target) {
-  const int64_t row = output.dim(-1).bucket();
-  const int64_t vectors = output.size().bucket() / kDirectWidth;
+  const int64_t row = output.dim(-1).typical();
+  const int64_t vectors = output.size().typical() / kDirectWidth;
   for (const int pixels : {7, 4, 2}) {
     if (pixels > window.kernel.back().hint() + 2) continue;  // more would share little more
     const int64_t wasted = (pixels - row % pixels) % pixels;
@@ -121,7 +121,8 @@ Value select_convolution(Value node, Selector& s) {
   std::vector<std::string> forms = {"product"};
   if (is_depthwise) forms.emplace_back("reduction");
   // A reduction shares out a window among threads, which is better for a small depthwise one.
-  const std::string preferred = pixels > (is_depthwise ? 1 : 0) ? "direct" : forms.back();
+  const std::string preferred =
+      pixels > (is_depthwise && node.size().is_constant() ? 1 : 0) ? "direct" : forms.back();
   if (narrow) forms.emplace_back("direct");
 
   const std::string form = s.name("convolution", forms, preferred);
@@ -131,8 +132,20 @@ Value select_convolution(Value node, Selector& s) {
                             convolution.terms);
   const Value image = place(move_axis(x, 1, -1), Placement::Contiguous);
   const Value taps = repack(move_axis(move_axis(weights, 1, -1), 0, -1));
-  const auto each = static_cast<int>(s.number("convolution.pixels", {1, 2, 4, 7}, pixels));
-  return move_axis(convolve_directly(image, taps, window, each, node.dtype()), -1, 1);
+  const auto direct = [&](int preferred_pixels) {
+    const auto each =
+        static_cast<int>(s.number("convolution.pixels", {1, 2, 4, 7}, preferred_pixels));
+    return convolve_directly(image, taps, window, each, node.dtype());
+  };
+  if (node.size().is_constant()) return move_axis(direct(pixels), -1, 1);
+  const int most = window.kernel.back().hint() > 1 ? 4 : 2;
+  const Dim large = at_least(node.size(), int64_t{kThreadsToFill} * s.target.compute_units *
+                                              kDirectWidth * most) *
+                    at_least(node.dim(-1), 2 * most);
+  return move_axis(
+      s.either(node.dtype(), move_axis(node, 1, -1).shape(),
+               {{1 - large, [&] { return direct(1); }}, {large, [&] { return direct(most); }}}),
+      -1, 1);
 }
 
 }  // namespace fuselage

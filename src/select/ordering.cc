@@ -19,11 +19,11 @@ Value select_sort(Value node, Selector& s) {
   const Dim length = keys.dim(1);
   const Dim count = node.dim(1);
   int64_t tile = 8;
-  while (tile < kMaxSortTile && length > tile) tile *= 2;
+  while (tile < kMaxSortTile && (!length.is_constant() || length > tile)) tile *= 2;
   tile = s.number("sort.tile", {8, 16, 32, 64, 128, 256, 512, kMaxSortTile}, tile);
   const auto runs_of = [&](int64_t covered) {
     return Shape{keys.dim(0), length > covered ? ceil_div(length, covered) : 1,
-                 min(count, covered)};
+                 length > covered ? least(count, covered) : count};
   };
   if (length > tile) keys = place(keys, Placement::Stored);
   Value runs = s.graph.apply(sort_tiles_kernel(tile), DType::I32, runs_of(tile), {Operand(keys)});

@@ -4,19 +4,18 @@
 
 #include "primitives/reduce.h"
 #include "select/selector.h"
-#include "select/tiles.h"
+#include "select/tiling.h"
 
 namespace fuselage {
 namespace {
 
 constexpr int kMaxVectorCount = 4;
-constexpr int64_t kSplitCounts[] = {1, 2, 3, 4, 6, 8, 12, 16};
 constexpr int64_t kExactInFloat = int64_t{1} << 24;
 constexpr int64_t kDepthAlignment = 64;
 
 // Cuts the depth into `count` shares, which become a batch.
-std::vector<Operand> split_depth(Value product, Type type, const Dim& count, const Dim& share) {
-  const ProductSizes sizes = sizes_of(*product.node());
+std::vector<Operand> split_depth(Value product, const ProductSizes& sizes, Type type,
+                                 const Dim& count, const Dim& share) {
   const auto depth = [&](const Expr& g, const Expr& k) { return g % count * share + k; };
   return product_operands(
       {sizes.batch * count, sizes.rows, sizes.columns, share}, type,
@@ -45,7 +44,8 @@ int64_t longest_exact_sum(Value product) {
 bool suits_exact_halves(Value product, const Target& target) {
   if (target.matrix_tile == 0 || as<Product>(*product.node())->terms.largest == 0) return false;
   const ProductSizes sizes = sizes_of(*product.node());
-  return sizes.rows >= target.matrix_tile && sizes.columns >= target.matrix_tile &&
+  return sizes.rows.typical() >= target.matrix_tile &&
+         sizes.columns.typical() >= target.matrix_tile &&
          product.size() * ceil_div(sizes.depth, longest_exact_sum(product)) * sizeof(float) <=
              target.max_binding_bytes;
 }
@@ -61,67 +61,44 @@ Value in_exact_halves(Value product) {
   const Value partial =
       product.graph().apply(std::make_shared<Product>(ProductTerms{.half_operands = true}),
                             DType::F32, {sizes.batch * count, sizes.rows, sizes.columns},
-                            split_depth(product, Type::F32, count, share));
+                            split_depth(product, sizes, Type::F32, count, share));
   return reduce(product.graph(), Reducer::Sum, DType::I32, product.shape(), {count},
                 [&](const Index& i, const Index& r) {
                   return partial.at({i[0] * count + r[0], i[1], i[2]});
                 });
 }
 
-std::pair<Tiling, int64_t> choose_tiling(const ProductSizes& sizes, bool matrix_units,
-                                         Selector& s) {
-  // A plan serves a range of sizes, so it must not suit only the middle of it.
-  const ProductWork typical{sizes.batch.bucket(), sizes.rows.bucket(), sizes.columns.bucket(),
-                            sizes.depth.bucket()};
-  const ProductWork largest{sizes.batch.bucket_top(), sizes.rows.bucket_top(),
-                            sizes.columns.bucket_top(), sizes.depth.bucket_top()};
-  const std::vector<TileCandidate> tiles = tile_candidates(matrix_units, s.target);
-  const auto possible_splits = [&](const Tiling& tiling) {
-    std::vector<int64_t> counts;
-    for (const int64_t count : kSplitCounts) {
-      if ((count - 1) * tiling.depth < typical.depth) counts.push_back(count);
-    }
-    return counts;
-  };
-  std::vector<std::string> names;
-  std::vector<std::pair<double, int64_t>> best;  // for each tile: a time, and its splits
-  for (const TileCandidate& tile : tiles) {
-    names.push_back(tile.tiling.text());
-    best.emplace_back(1e300, 1);
-    for (const int64_t splits : possible_splits(tile.tiling)) {
-      const double time = tile.microseconds(typical, splits, s.target) +
-                          tile.microseconds(largest, splits, s.target);
-      best.back() = std::min(best.back(), {time, splits});
-    }
-  }
-  const auto quickest = std::ranges::min_element(best, {}, &std::pair<double, int64_t>::first);
-  const size_t at = s.position("product.tile", std::move(names), quickest - best.begin());
-  return {tiles[at].tiling,
-          s.number("product.splits", possible_splits(tiles[at].tiling), best[at].second)};
+// The sum of the splits fuses into whatever reads it, unless it is one of several variants.
+Value in_splits(Value product, const TileChoice& choice, Selector& s) {
+  const ProductSizes& sizes = choice.sizes;
+  const Dim& splits = choice.splits;
+  const Type type = compute_type(product.dtype());
+  const Dim share = ceil_div(sizes.depth, choice.tiling.depth * splits) * choice.tiling.depth;
+  const Value partial = s.scratch(s.graph.apply(tiled_product(choice.tiling),
+                                                type == Type::F32 ? DType::F32 : product.dtype(),
+                                                {sizes.batch * splits, sizes.rows, sizes.columns},
+                                                split_depth(product, sizes, type, splits, share)));
+  return s.graph.map(product.dtype(), product.shape(), [&](const Index& i) {
+    Expr sum = partial.at({i[0] * splits, i[1], i[2]});
+    for (int split = 1; split < choice.most_splits; ++split)
+      sum = sum + partial.at({i[0] * splits + split, i[1], i[2]}, Expr(split) < splits);
+    return sum;
+  });
 }
 
 Value in_tiles(Value product, Selector& s) {
-  const ProductSizes sizes = sizes_of(*product.node());
-  const Type type = compute_type(product.dtype());
   const bool halves = as<Product>(*product.node())->terms.half_operands ||
                       (product.dtype() == DType::F32 && s.target.f16_products);
-  const auto [tiling, splits] =
-      choose_tiling(sizes, halves && type == Type::F32 && s.target.matrix_tile > 0, s);
-  if (splits == 1)
-    return s.graph.apply(tiled_product(tiling), product.dtype(), product.shape(),
-                         product->operands);
-
-  // The sum of the splits fuses into whatever reads it.
-  const Dim share = ceil_div(sizes.depth, tiling.depth * splits) * tiling.depth;
-  const Value partial = s.graph.apply(
-      tiled_product(tiling), type == Type::F32 ? DType::F32 : product.dtype(),
-      {sizes.batch * splits, sizes.rows, sizes.columns}, split_depth(product, type, splits, share));
-  return s.graph.map(product.dtype(), product.shape(), [&, splits = splits](const Index& i) {
-    Expr sum = partial.at({i[0] * splits, i[1], i[2]});
-    for (int split = 1; split < splits; ++split)
-      sum = sum + partial.at({i[0] * splits + split, i[1], i[2]});
-    return sum;
-  });
+  const bool matrix_units = halves && is_float(product.dtype()) && s.target.matrix_tile > 0;
+  std::vector<Selector::Alternative> alternatives;
+  for (const TileChoice& choice : choose_tiles(sizes_of(*product.node()), matrix_units, s)) {
+    alternatives.push_back({choice.when, [&, choice] {
+                              if (!choice.splits.is(1)) return in_splits(product, choice, s);
+                              return s.graph.apply(tiled_product(choice.tiling), product.dtype(),
+                                                   product.shape(), product->operands);
+                            }});
+  }
+  return s.either(product, std::move(alternatives));
 }
 
 }  // namespace
@@ -135,8 +112,10 @@ Value select_product(Value node, Selector& s) {
     if (better) preferred = form;
   };
   if (bit_width(node.dtype()) < 64) {
-    offer("tiles", sizes.rows > kMaxVectorCount && sizes.columns > kMaxVectorCount &&
-                       sizes.depth > kMaxVectorCount);
+    // Rows that are only a batch are often few, but need not be.
+    offer("tiles", (sizes.rows.typical() > kMaxVectorCount || !sizes.rows.is_constant()) &&
+                       sizes.columns.typical() > kMaxVectorCount &&
+                       sizes.depth.typical() > kMaxVectorCount);
   }
   if (suits_exact_halves(node, s.target)) offer("exact halves", true);
   // Merged weights are one tensor, which is slow to read from several bindings.
@@ -150,7 +129,11 @@ Value select_product(Value node, Selector& s) {
     return Value(node->unfused);
   }
   if (form == "exact halves") return in_exact_halves(node);
-  return form == "tiles" ? in_tiles(node, s) : as_reduction(node);
+  if (form == "reduction") return as_reduction(node);
+  const bool batch_only = !sizes.rows.is_constant() && sizes.rows.typical() <= kMaxVectorCount;
+  const Dim few = batch_only ? at_least(kMaxVectorCount, sizes.rows) : 0;
+  return s.either(node, {{few, [&] { return as_reduction(node); }},
+                         {1 - few, [&] { return in_tiles(node, s); }}});
 }
 
 }  // namespace fuselage

@@ -44,7 +44,7 @@ Teams choose_teams(const Node& product, Selector& s) {
     teams.*setting =
         static_cast<int>(s.number(name, values, preferred > 0 ? preferred : values.back()));
   };
-  const auto groups = [&](const Teams& t) { return product.shape[1].hint() / t.width(); };
+  const auto groups = [&](const Teams& t) { return product.shape[1].typical() / t.width(); };
   settle("matvec.steps", &Teams::steps, loads,
          [&](const Teams& t) { return int64_t{t.steps} * t.lanes < chunks; });
   // A long input takes longer to prepare, so more teams share it.
@@ -60,17 +60,24 @@ Teams choose_teams(const Node& product, Selector& s) {
 
 Value select_quantized_product(Value node, Selector& s) {
   const bool fused = node->unfused != nullptr;
-  std::vector<std::string> forms = {fused ? "unfused" : "product"};
-  if (!fused || BindingBudget(s.target).allows(*node.node())) forms.emplace_back("matvec");
-  const std::string form =
-      s.name("quantized", forms,
-             node.dim(0) <= few_rows(node.dtype(), s.target) ? forms.back() : forms.front());
-  if (form == "unfused") return Value(node->unfused);
-  if (form == "product")
+  const Dim few = at_least(few_rows(node.dtype(), s.target), node.dim(0));
+  if (fused) {
+    // What is fused for a few rows has to be stored for many.
+    std::vector<std::string> forms = {"unfused"};
+    if (BindingBudget(s.target).allows(*node.node())) forms.emplace_back("matvec");
+    if (s.name("quantized", forms, few.is(1) ? forms.back() : forms.front()) == "unfused")
+      return Value(node->unfused);
+  }
+  const Dim vector = fused ? 1 : s.when("quantized.matvec", few);
+  const auto matvec = [&] {
+    return s.use(node,
+                 matvec_kernel(*as<QuantizedProduct>(*node.node()), choose_teams(*node.node(), s)));
+  };
+  const auto product = [&] {
     return multiply_dequantized(s.graph.map(node.dtype(), node->operands[kInput]),
                                 matrix_of(*node.node()));
-  return s.use(node,
-               matvec_kernel(*as<QuantizedProduct>(*node.node()), choose_teams(*node.node(), s)));
+  };
+  return s.either(node, {{vector, matvec}, {1 - vector, product}});
 }
 
 }  // namespace fuselage

@@ -1,6 +1,5 @@
 // Selection for reductions, row transforms and scans.
 #include <algorithm>
-#include <bit>
 
 #include "graph/views.h"
 #include "kernels/reduce/reduce.h"
@@ -17,20 +16,45 @@ constexpr int64_t kMaxRowThreads = 256;
 constexpr int64_t kMaxCachedChunks = 8;
 constexpr int64_t kMinScanSpan = 8;
 
-int64_t floor_to_power(int64_t n) {
-  return static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(n)));
-}
-
 // How many threads each of `count` items would need to fill the GPU.
-int64_t threads_to_fill(const Dim& count, const Target& target) {
-  return int64_t{target.compute_units} * 512 / count.bucket();
+Dim threads_to_fill(const Dim& count, const Target& target) {
+  return target.compute_units * 512 / count;
 }
 
-Value reduce_in_pieces(Value node, Reducer reducer, const Shape& window) {
+// Enough to fill the GPU, and along the window enough to read whole cache lines.
+ReduceLanes choose_lanes(const Dim& outputs, const Shape& window, Selector& s) {
+  const auto lanes = [&](const Dim& count, bool along) {
+    const int64_t limit = along ? kReduceThreads : kReduceThreads / 4;
+    const Dim most = least(ceil_div(product(window), reduce_step(window, along)), limit);
+    const Dim wanted = greatest(threads_to_fill(count, s.target), along ? 16 : 1);
+    return s.power_of_two(along ? "reduction.lanes_along" : "reduction.lanes_across", limit,
+                          power_below(least(wanted, most)));
+  };
+  const ReduceLanes scalar{lanes(outputs, true), 1, lanes(outputs, false)};
+  if (!outputs.surely_multiple_of(4)) return scalar;
+  return {scalar.along_window, lanes(outputs / 4, false), scalar.across_elements};
+}
+
+Value reduce_whole(Value node, Selector& s) {
+  if (as<Reduction>(*node.node()) == nullptr) return node;
+  const Reducer reducer = as<Reduction>(*node.node())->reducer;
+  const Shape window = part(node->operands[0].extents, node.rank());
+  const Dim length = product(window);
+  // With few outputs, fetching long code takes longer than sharing out the window.
+  const bool unrolled =
+      length.is_constant() && length <= kMaxUnrolled &&
+      s.flag("reduction.unrolled", length <= 4 || node.size().typical() > kReduceThreads * 4);
+  return s.use(
+      node, reduce_kernel(reducer, unrolled ? std::nullopt
+                                            : std::optional(choose_lanes(node.size(), window, s))));
+}
+
+Value reduce_in_pieces(Value node, const Shape& window, Selector& s) {
+  const Reducer reducer = as<Reduction>(*node.node())->reducer;
   const Dim length = product(window);
   const DType wide = is_float(node.dtype()) ? DType::F32 : node.dtype();
   const Dim pieces = ceil_div(length, kPieceLength);
-  const Value partial = reduce(
+  const Value each = reduce(
       node.graph(), reducer, wide, join({pieces}, node.shape()), {kPieceLength},
       [&](const Index& i, const Index& r) {
         const Expr position = i[0] * kPieceLength + r[0];
@@ -39,33 +63,33 @@ Value reduce_in_pieces(Value node, Reducer reducer, const Shape& window) {
                       node->operands[0].at(join(part(i, 1), unflatten(position, window)), inside),
                       neutral_element(reducer, wide));
       });
-  return reduce(node.graph(), reducer, node.dtype(), node.shape(), {pieces},
-                [&](const Index& i, const Index& r) { return partial.at(join(r, i)); });
+  const Value partial = s.scratch(each);
+  const Value total =
+      reduce(node.graph(), reducer, node.dtype(), node.shape(), {pieces},
+             [&](const Index& i, const Index& r) { return partial.at(join(r, i)); });
+  return pieces.is_constant() ? total : reduce_whole(total, s);
 }
 
-// Enough to fill the GPU, and along the window enough to read whole cache lines.
-ReduceLanes choose_lanes(const Dim& outputs, const Shape& window, Selector& s) {
-  const auto lanes = [&](const Dim& count, bool along) {
-    const int64_t limit = along ? kReduceThreads : kReduceThreads / 4;
-    const int64_t most =
-        std::min(ceil_div(product(window), reduce_step(window, along)).bucket(), limit);
-    const int64_t wanted = std::max<int64_t>(threads_to_fill(count, s.target), along ? 16 : 1);
-    return s.power_of_two(along ? "reduction.lanes_along" : "reduction.lanes_across", limit,
-                          floor_to_power(std::min(wanted, most)));
-  };
-  const ReduceLanes scalar{lanes(outputs, true), 1, lanes(outputs, false)};
-  if (!outputs.surely_multiple_of(4)) return scalar;
-  return {scalar.along_window, lanes(outputs / 4, false), scalar.across_elements};
+// Sharing a line reads it twice, so lines are shared only where the GPU would otherwise idle.
+Value scan_whole(Value node, Selector& s) {
+  const Dim lines = node.dim(0) * node.dim(2);
+  const Dim most =
+      node.dim(1).is_constant() ? least(node.dim(1) / kMinScanSpan, kScanThreads) : kScanThreads;
+  const Dim preferred = power_below(least(threads_to_fill(lines.typical(), s.target), most));
+  return s.use(node, scan_kernel(as<Scan>(*node.node())->reducer,
+                                 s.power_of_two("scan.lanes", kScanThreads, preferred).hint()));
 }
 
 // Each piece of a long line takes in the total of those before it.
-Value scan_in_pieces(Value node, Reducer reducer) {
+Value scan_in_pieces(Value node, Selector& s) {
+  const Reducer reducer = as<Scan>(*node.node())->reducer;
   Graph& graph = node.graph();
   const Shape shape = node.shape();
   const Dim pieces = ceil_div(shape[1], kPieceLength);
   const Expr neutral = neutral_element(reducer, node.dtype());
   const auto scan_of = [&](const Shape& lines, const Body& body) {
-    return graph.apply(node->primitive, node.dtype(), lines, {Operand(lines, body, 2)});
+    const Value scan = graph.apply(node->primitive, node.dtype(), lines, {Operand(lines, body, 2)});
+    return s.scratch(pieces.is_constant() ? scan : scan_whole(scan, s));
   };
   const Value partial = scan_of({shape[0] * pieces, kPieceLength, shape[2]}, [&](const Index& i) {
     const Expr position = i[0] % pieces * kPieceLength + i[1];
@@ -87,43 +111,49 @@ Value scan_in_pieces(Value node, Reducer reducer) {
 }  // namespace
 
 Value select_reduction(Value node, Selector& s) {
-  const Reducer reducer = as<Reduction>(*node.node())->reducer;
   const Shape window = part(node->operands[0].extents, node.rank());
-  const Dim length = product(window);
+  const Dim is_long = at_least(product(window), 4 * kPieceLength);
   // A few long reductions would leave the GPU idle.
-  if (length >= 4 * kPieceLength &&
-      s.flag("reduction.pieces", node.size() <= s.target.compute_units * 16))
-    return reduce_in_pieces(node, reducer, window);
-  // With few outputs, fetching long code takes longer than sharing out the window.
-  if (length.is_constant() && length <= kMaxUnrolled &&
-      s.flag("reduction.unrolled", length <= 4 || node.size().bucket() > kReduceThreads * 4)) {
-    return s.use(node, reduce_kernel(reducer, std::nullopt));
-  }
-  return s.use(node, reduce_kernel(reducer, choose_lanes(node.size(), window, s)));
+  const Dim cut = is_long.is(0)
+                      ? 0
+                      : s.when("reduction.pieces",
+                               is_long * at_least(s.target.compute_units * 16, node.size()));
+  return s.either(node, {{1 - cut, [&] { return reduce_whole(node, s); }},
+                         {cut, [&] { return reduce_in_pieces(node, window, s); }}});
 }
 
 Value select_rows(Value node, Selector& s) {
   const Dim chunks = node.dim(1) / row_chunk(node.dim(1));
+  // For rows of at most `longest` chunks.
+  const auto with = [&](int64_t longest, int64_t per_lane) {
+    return [&, longest, per_lane] {
+      const Dim wanted = power_below(least(2 * ceil_div(longest, per_lane) - 1, kMaxRowThreads));
+      const int64_t lanes = s.power_of_two("rows.lanes", kMaxRowThreads, wanted).hint();
+      const int64_t cached = ceil_div(longest, lanes).hint();
+      return s.use(node, rows_kernel(*as<RowTransform>(*node.node()),
+                                     {lanes, cached <= kMaxCachedChunks ? cached : 0}));
+    };
+  };
+  if (!chunks.is_constant()) {
+    constexpr int64_t kShort = 32 * kMaxCachedChunks;
+    constexpr int64_t kLong = kMaxRowThreads * kMaxCachedChunks;
+    const Dim is_short = at_least(kShort, chunks);
+    const Dim fits = at_least(kLong, chunks);
+    return s.either(node, {{is_short, with(kShort, kMaxCachedChunks)},
+                           {fits - is_short, with(kLong, kMaxCachedChunks)},
+                           {1 - fits, with(kMaxElements, 1)}});
+  }
   // Few rows get many lanes each, for latency; many rows get few, for less merging.
-  const int64_t per_lane = node.dim(0) > s.target.compute_units * 8 ? 4 : 1;
-  const auto wanted =
-      std::bit_ceil(static_cast<uint64_t>((chunks.bucket() + per_lane - 1) / per_lane));
-  const int64_t lanes = s.power_of_two("rows.lanes", kMaxRowThreads,
-                                       std::min(static_cast<int64_t>(wanted), kMaxRowThreads));
-  const int64_t cached = chunks.is_constant() ? ceil_div(chunks, lanes).hint() : kMaxCachedChunks;
-  const bool fits = cached <= kMaxCachedChunks && chunks <= cached * lanes;
-  return s.use(node, rows_kernel(*as<RowTransform>(*node.node()), {lanes, fits ? cached : 0}));
+  const Dim many =
+      chunks > 2 * kMaxRowThreads ? 0 : at_least(node.dim(0), s.target.compute_units * 8 + 1);
+  return s.either(node, {{1 - many, with(chunks.hint(), 1)}, {many, with(chunks.hint(), 4)}});
 }
 
 Value select_scan(Value node, Selector& s) {
-  const Reducer reducer = as<Scan>(*node.node())->reducer;
-  if (node.dim(1) > 2 * kPieceLength && s.flag("scan.pieces", true))
-    return scan_in_pieces(node, reducer);
-  // Sharing a line reads it twice, so lines are shared only where the GPU would otherwise idle.
-  const int64_t lanes = std::min(threads_to_fill(node.dim(0) * node.dim(2), s.target),
-                                 node.dim(1).bucket() / kMinScanSpan);
-  const int64_t preferred = floor_to_power(std::clamp<int64_t>(lanes, 1, kScanThreads));
-  return s.use(node, scan_kernel(reducer, s.power_of_two("scan.lanes", kScanThreads, preferred)));
+  const Dim is_long = at_least(node.dim(1), 2 * kPieceLength + 1);
+  const Dim cut = is_long.is(0) ? 0 : s.when("scan.pieces", is_long);
+  return s.either(node, {{1 - cut, [&] { return scan_whole(node, s); }},
+                         {cut, [&] { return scan_in_pieces(node, s); }}});
 }
 
 }  // namespace fuselage

@@ -19,6 +19,22 @@
 namespace fuselage {
 namespace {
 
+size_t count_distinct_products(const Graph& graph, std::span<const Value> outputs) {
+  HashSet distinct;
+  for (const Value value : graph.live_nodes(outputs)) {
+    const Node& node = *value.node();
+    if (!as<Product>(node) && !as<Convolution>(node) && !as<QuantizedProduct>(node)) continue;
+    Hash sizes;
+    for (const Operand& operand : node.operands) {
+      for (const Dim& extent : operand.extents) sizes.add(extent.hash());
+    }
+    distinct.insert(sizes);
+  }
+  return distinct.size();
+}
+
+}  // namespace
+
 Value select_one(Value value, Selector& s) {
   const Node& node = *value.node();
   if (as<Product>(node)) return select_product(value, s);
@@ -41,11 +57,20 @@ Value select_one(Value value, Selector& s) {
   fail(ErrorKind::Internal, "no kernel computes {}", node.primitive->describe());
 }
 
-}  // namespace
+std::set<int> token_symbols(const Graph& graph, std::span<const Value> outputs) {
+  std::set<int> symbols;
+  for (const Value value : graph.live_nodes(outputs)) {
+    if (as<QuantizedProduct>(*value.node())) symbols.merge(value.dim(0).symbols());
+    if (as<SoftmaxAttention>(*value.node()) && decodes(*value.node()))
+      symbols.merge((value.dim(0) * value.dim(1)).symbols());
+  }
+  return symbols;
+}
 
 std::vector<Choice> select_kernels(Graph& graph, std::span<const Value> outputs,
                                    const Target& target, const ForcedChoices& forced) {
   Selector selector(graph, target, forced);
+  selector.distinct_products = count_distinct_products(graph, outputs);
   for (bool replaced = true; replaced;) {
     replaced = false;
     for (const Value value : graph.live_nodes(outputs)) {

@@ -22,6 +22,9 @@ struct Choice {
 // By setting. Each applies wherever it is among the candidates.
 using ForcedChoices = std::map<std::string, std::string, std::less<>>;
 
+// The symbols for which the value 1 would allow much better kernels and fusions than variants give.
+std::set<int> token_symbols(const Graph& graph, std::span<const Value> outputs);
+
 std::vector<Choice> select_kernels(Graph& graph, std::span<const Value> outputs,
                                    const Target& target, const ForcedChoices& forced);
 

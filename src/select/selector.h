@@ -17,7 +17,11 @@ class Selector {
                    std::string_view preferred);
   int64_t number(std::string_view setting, const std::vector<int64_t>& candidates,
                  int64_t preferred);
-  int64_t power_of_two(std::string_view setting, int64_t most, int64_t preferred);
+  // These two may be preferred by size, and then give a size.
+  Dim power_of_two(std::string_view setting, int64_t most, const Dim& preferred);
+  Dim when(std::string_view setting, const Dim& preferred) {
+    return by_size(setting, {0, 1}, preferred);
+  }
   bool flag(std::string_view setting, bool preferred) {
     return number(setting, {0, 1}, preferred ? 1 : 0) == 1;
   }
@@ -25,15 +29,34 @@ class Selector {
   // Settles a node whose kernel takes its operands as they are.
   Value use(Value node, KernelPtr kernel);
 
+  struct Alternative {
+    Dim when;  // 1 or 0. In each run it is 1 for exactly one alternative.
+    std::function<Value()> build;
+  };
+  // A tensor that each run computes in the way that suits its sizes. Fixed sizes leave one way.
+  Value either(DType dtype, const Shape& shape, std::vector<Alternative> alternatives);
+  Value either(Value node, std::vector<Alternative> alternatives) {
+    return either(node.dtype(), node.shape(), std::move(alternatives));
+  }
+  // Marks a primitive that only the alternative being built reads.
+  Value scratch(Value node);
+
   Graph& graph;
   const Target& target;
   std::vector<Choice> choices;
+  size_t distinct_products = 0;  // each compiles all its variants
 
  private:
+  Dim by_size(std::string_view setting, const std::vector<int64_t>& candidates,
+              const Dim& preferred);
+  Value as_one_kernel(Value value);
+
   const ForcedChoices& forced_;
+  Dim within_ = 1;  // when the alternative being built runs
 };
 
 // Each gives the node's value as kernels, maps and simpler primitives, which are selected in turn.
+Value select_one(Value node, Selector& s);
 Value select_attention(Value node, Selector& s);
 Value select_convolution(Value node, Selector& s);
 Value select_product(Value node, Selector& s);
@@ -44,5 +67,8 @@ Value select_rows(Value node, Selector& s);
 Value select_scan(Value node, Selector& s);
 Value select_sort(Value node, Selector& s);
 Value select_suppression(Value node, Selector& s);
+
+// Whether an attention's queries are few against its keys when one symbol is 1.
+bool decodes(const Node& attention);
 
 }  // namespace fuselage

@@ -85,7 +85,7 @@ CASES = [
     (integer_product, F32, "product="),
     (projections, F32, "product="),
     (quantized, F16, ("quantized", "matvec")),
-    (normalized_quantized, F32, "quantized=unfused"),
+    (normalized_quantized, F32, "quantized"),
     (depthwise, F32, "convolution"),
     (attention, F16, "attention"),
     (one_query, F32, ("attention=", "decode")),

@@ -40,7 +40,7 @@ struct SmallModel : onnx::Model {
   Plan plan(int64_t rows, const Target& target = {}) const {
     LiveTensors tensors;
     tensors.entries[0].tensor = {DType::F32, {rows, kWidth}};
-    return compile(*onnx::Tracer(*this, {}).trace(0, tensors), {target});
+    return compile(*onnx::Tracer(*this, {}).trace(0, tensors), {target}).plan;
   }
 };
 
@@ -85,7 +85,7 @@ TEST(Plan, RunsFromBytesWithWeightsFromAnotherCopyOfTheModel) {
   const std::vector<std::byte> bytes = to_bytes(three_projections().plan(20, device->target()));
 
   const LoadContext context(device, device->target(), weights_of(three_projections()), false);
-  const LoadedPlanPtr loaded = load_plan(plan_from_bytes(bytes), context);
+  const LoadedPlanPtr loaded = load_plans({plan_from_bytes(bytes)}, context).front();
   const ProgramOptions options{.compiler = {device->target()}};
   ProgramCounters counters;
   Executor executor(device, options, counters);

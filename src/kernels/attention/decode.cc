@@ -93,6 +93,23 @@ class DecodeAttention : public Kernel {
   Zeroing zeroing_;
 };
 
+}  // namespace
+
+int64_t DecodeSharing::workgroup_bytes(const Attention& a) const {
+  return int64_t{heads} * (threads * (32 + 4) + threads / value_octets(a.value_depth) * 8 +
+                           key_steps(a.depth) * 256);
+}
+
+Value attend_one_query(Graph& graph, DType dtype, const Attention& a,
+                       const DecodeSharing& sharing) {
+  const auto [threads, heads, splits] = sharing;
+  const Dim columns = splits == 1 ? a.value_depth : 8 * value_octets(a.value_depth) + 4;
+  return graph.apply(std::make_shared<DecodeAttention>(threads, heads, splits,
+                                                       splits == 1 ? a.zeroing : Zeroing::Never),
+                     splits == 1 ? dtype : DType::F32, {a.batch, splits, columns},
+                     guarded_operands(a, 1));
+}
+
 Value merge_splits(DType dtype, Value partial, const Attention& a) {
   const int64_t splits = partial.dim(1).hint();
   const Dim statistics = partial.dim(2) - 4;
@@ -114,26 +131,6 @@ Value merge_splits(DType dtype, Value partial, const Attention& a) {
     return select(equal(total, 0.0F) | hidden, 0.0F, sum / total);
   };
   return partial.graph().map(dtype, {a.batch, 1, a.value_depth}, merged, Placement::Stored);
-}
-
-}  // namespace
-
-int64_t DecodeSharing::workgroup_bytes(const Attention& a) const {
-  return int64_t{heads} * (threads * (32 + 4) + threads / value_octets(a.value_depth) * 8 +
-                           key_steps(a.depth) * 256);
-}
-
-Value attend_one_query(Graph& graph, DType dtype, const Attention& a,
-                       const DecodeSharing& sharing) {
-  const auto [threads, heads, splits] = sharing;
-  if (splits == 1) {
-    return graph.apply(std::make_shared<DecodeAttention>(threads, heads, 1, a.zeroing), dtype,
-                       {a.batch, 1, a.value_depth}, guarded_operands(a, 1));
-  }
-  const Value partial = graph.apply(
-      std::make_shared<DecodeAttention>(threads, heads, splits, Zeroing::Never), DType::F32,
-      {a.batch, splits, 8 * value_octets(a.value_depth) + 4}, guarded_operands(a, 1));
-  return merge_splits(dtype, partial, a);
 }
 
 }  // namespace fuselage

@@ -14,7 +14,10 @@ struct DecodeSharing {
   int64_t workgroup_bytes(const Attention& attention) const;
 };
 
+// With splits it gives partial results, for `merge_splits`.
 Value attend_one_query(Graph& graph, DType dtype, const Attention& attention,
                        const DecodeSharing& sharing);
+
+Value merge_splits(DType dtype, Value partial, const Attention& attention);
 
 }  // namespace fuselage

@@ -98,7 +98,7 @@ Value convolve_directly(Value image, Value taps, const Window& window, int pixel
       std::make_shared<DirectConvolution>(window, pixels), dtype, shape,
       {Operand(join(join({image.dim(0)}, padded), {image.dim(-1)}), pixel,
                1 + product(window.kernel).hint() / pixels),
-       Operand(taps.shape(), tap, 2 + product(part(shape, 0, -1)).hint() / pixels)});
+       Operand(taps.shape(), tap, 2 + product(part(shape, 0, -1)).typical() / pixels)});
 }
 
 }  // namespace fuselage

@@ -31,10 +31,10 @@ class Reduce : public Kernel {
     const int64_t unroll = small ? length.hint() : reduce_step(window, along_window);
     const Dim steps = ceil_div(length, unroll);
     const Dim count = product(node.shape) / width;
-    const int64_t lanes = small          ? 1
-                          : along_window ? lanes_->along_window
-                          : wide         ? lanes_->across_vectors
-                                         : lanes_->across_elements;
+    const Dim lanes = small          ? 1
+                      : along_window ? lanes_->along_window
+                      : wide         ? lanes_->across_vectors
+                                     : lanes_->across_elements;
 
     kernel.function("gather", {{count, steps}}, type, width, [&](const Index& p, int lane) {
       const Index output = kernel.coords_at(p[0] * width + lane);
@@ -62,11 +62,12 @@ class Reduce : public Kernel {
     kernel.set("WIDE", static_cast<int>(wide));
     kernel.set("THREADS", kReduceThreads);
     kernel.set("LANES", lanes);
-    kernel.set("SHARED", static_cast<int>(lanes > 1));
+    kernel.set("SHARED", static_cast<int>(!lanes.is(1)));
+    kernel.set("FIXED_LANES", static_cast<int>(lanes.is_constant()));
     kernel.set("ALONG_WINDOW", static_cast<int>(along_window));
     kernel.set("COUNT", count);
     kernel.set("STEPS", steps);
-    kernel.launch("reduce/reduce.wgsl", ceil_div(count, kReduceThreads / lanes));
+    kernel.launch("reduce/reduce.wgsl", ceil_div(count * lanes, kReduceThreads));
   }
 
  private:

@@ -11,9 +11,9 @@ inline constexpr int kReduceThreads = 256;
 // How many threads share an output. Which figure applies follows from how the operand comes to lie
 // in memory.
 struct ReduceLanes {
-  int64_t along_window = 1;    // the window is contiguous
-  int64_t across_vectors = 1;  // the outputs are, and a thread takes four
-  int64_t across_elements = 1;
+  Dim along_window = 1;    // the window is contiguous
+  Dim across_vectors = 1;  // the outputs are, and a thread takes four
+  Dim across_elements = 1;
 };
 
 // Without lanes, each thread takes its whole window, of a fixed size, in straight code.

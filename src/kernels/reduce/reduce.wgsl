@@ -6,13 +6,21 @@ var<workgroup> partial: array<${VECTOR}, ${THREADS}>;
 @compute @workgroup_size(${THREADS})
 fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
   // Neighbouring threads read neighbouring memory: along the window, or across the outputs.
+#if FIXED_LANES
   const OUTPUTS = ${THREADS} / ${LANES};
+#else
+  let OUTPUTS = ${THREADS} / ${LANES};
+#end
 #if ALONG_WINDOW
   const SPACING = 1;
   let lane = thread % ${LANES};
   let output = group_index(id) * OUTPUTS + thread / ${LANES};
 #else
+#if FIXED_LANES
   const SPACING = OUTPUTS;
+#else
+  let SPACING = OUTPUTS;
+#end
   let lane = thread / OUTPUTS;
   let output = group_index(id) * OUTPUTS + thread % OUTPUTS;
 #end
@@ -23,7 +31,11 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
     }
   }
 #if SHARED
+#if FIXED_LANES
   for (var span = ${LANES}u / 2; span > 0; span /= 2) {
+#else
+  for (var span = ${LANES} / 2; span > 0; span /= 2) {
+#end
     if (lane >= span && lane < 2 * span) {
       partial[thread] = total;
     }

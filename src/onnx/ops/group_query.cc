@@ -40,18 +40,19 @@ class Lengths {
       counts_ = c.input(kTokenCounts);
       require_shape(counts_, {batch}, "query_seqlens");
     }
-    first_prompt_ = !counts_ && longest_ == added;
+    first_prompt_ = counts_ ? Expr(false) : Expr(longest_) <= added;
   }
 
   const Dim& longest() const { return longest_; }
-  bool first_prompt() const { return first_prompt_; }
+  // Guarded, unlike its other uses.
+  bool first_prompt() const { return !counts_ && longest_ == added_; }
   Expr total(const Expr& batch) const { return clamp(last(batch), 0, longest_ - 1) + 1; }
   // A first prompt is padded on the right, so it starts at 0 whatever its length.
   Expr past(const Expr& batch) const {
-    return first_prompt_ ? 0 : max(total(batch) - count(batch), 0);
+    return select(first_prompt_, 0, max(total(batch) - count(batch), 0));
   }
   Expr checked_past(const Expr& batch, const Dim& cached) const {
-    const Dim least = first_prompt_ || counts_ ? 0 : added_ - 1;
+    const Expr least = counts_ ? Expr(0) : select(first_prompt_, 0, added_ - 1);
     Expr valid = (last(batch) >= least) & (last(batch) < longest_);
     if (counts_) {
       valid = valid & equal(counts_.at({batch}), min(count(batch), total(batch))) &
@@ -74,7 +75,7 @@ class Lengths {
   Value counts_;
   Dim added_;
   Dim longest_;
-  bool first_prompt_;
+  Expr first_prompt_;
   int origin_;
 };
 

@@ -1,5 +1,6 @@
 // Resize and Upsample.
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <numeric>
 
@@ -51,6 +52,7 @@ struct Axis {
   Dim down;
   Expr crop_start;
   Expr crop_end;
+  Expr scale;  // where it varies from run to run; `up` and `down` are then just the sizes
 };
 
 // A place in the input: `whole + rest / unit`.
@@ -63,6 +65,13 @@ struct Position {
 };
 
 Position split_real(const Expr& x) { return {cast(Type::Index, floor(x)), x - floor(x), 1}; }
+
+int32_t bits_of(float value) { return std::bit_cast<int32_t>(value); }
+
+Dim scaled_size(const Dim& size, const Dim& scale_bits) {
+  return apply(SizeFunction::ToInteger,
+               apply(SizeFunction::FloatMultiply, apply(SizeFunction::ToFloat, size), scale_bits));
+}
 
 void set_scale(Axis& axis, double scale) {
   require(scale > 1e-9 && scale < 1e9, "the scale {} is out of range", scale);
@@ -79,10 +88,19 @@ void set_scale(Axis& axis, double scale) {
   // The size is defined by a float product, which can fall just short of a whole number.
   const bool agrees = down == 1 || (down < kLargestDenominator && fraction() <= scale &&
                                     axis.input * axis.up < kLargestExactProduct);
-  axis.output =
-      agrees
-          ? axis.input * axis.up / down
-          : static_cast<int64_t>(static_cast<float>(axis.input.pin()) * static_cast<float>(scale));
+  axis.output = agrees ? axis.input * axis.up / down
+                       : scaled_size(axis.input, bits_of(static_cast<float>(scale)));
+}
+
+void set_scale_bits(Axis& axis, const Dim& bits, const Settings& settings) {
+  // The last two need the scale as a fraction.
+  if (bits.is_constant() || bits == bits_of(1) || bits <= bits_of(1e-9F) || bits >= bits_of(1e9F) ||
+      settings.antialias || settings.transform == "half_pixel_symmetric") {
+    return set_scale(axis, std::bit_cast<float>(static_cast<int32_t>(bits.pin())));
+  }
+  axis.scale = bitcast(Type::F32, cast(Type::I32, bits));
+  axis.output = axis.up = scaled_size(axis.input, bits);
+  axis.down = axis.input;
 }
 
 void set_sizes(std::vector<Axis>& axes, const Shape& sizes, const std::string& policy) {
@@ -123,13 +141,12 @@ std::vector<Axis> axes_to_resize(Lowering& c, const Settings& settings) {
     require(!given(2), "only one of scales and sizes may be given");
     set_sizes(axes, c.integers(3), settings.policy);
   } else {
-    const std::vector<float> fixed = c.node.reals("scales");
-    const std::vector<double> scales = fixed.empty()
-                                           ? c.reals(settings.legacy ? 1 : 2)
-                                           : std::vector<double>(fixed.begin(), fixed.end());
+    std::vector<Dim> scales;
+    for (const float fixed : c.node.reals("scales")) scales.emplace_back(bits_of(fixed));
+    if (scales.empty()) scales = c.float_bits(c.input(settings.legacy ? 1 : 2));
     require(scales.size() == axes.size(), "scales has {} values, not {}", scales.size(),
             axes.size());
-    for (size_t i = 0; i < axes.size(); ++i) set_scale(axes[i], scales[i]);
+    for (size_t i = 0; i < axes.size(); ++i) set_scale_bits(axes[i], scales[i], settings);
   }
   if (settings.crops()) {
     require_shape(c.input(1), {2 * axes.size()}, "roi");
@@ -139,7 +156,9 @@ std::vector<Axis> axes_to_resize(Lowering& c, const Settings& settings) {
     }
   }
   // As on the CPU provider, an axis that keeps its scale is not cropped either.
-  std::erase_if(axes, [](const Axis& a) { return a.up == a.down && a.input == a.output; });
+  std::erase_if(axes, [](const Axis& a) {
+    return !a.scale.defined() && a.up == a.down && a.input == a.output;
+  });
   return axes;
 }
 
@@ -158,6 +177,11 @@ Position source_of(const Settings& settings, const Axis& a, const Expr& o) {
   const std::string& transform = settings.transform;
   if ((transform == "align_corners" || transform == "pytorch_half_pixel") && a.output == 1)
     return {0, 0, 1};
+  if (a.scale.defined() && transform != "align_corners") {
+    const Expr place =
+        rounded_quotient(cast(Type::F32, o) + (transform == "asymmetric" ? 0.0F : 0.5F), a.scale);
+    return split_real(transform.ends_with("half_pixel") ? place - 0.5F : place);
+  }
   if (transform == "align_corners") {
     slope = a.input - 1;
     offset = 0;

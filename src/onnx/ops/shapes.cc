@@ -146,9 +146,14 @@ Value range(Lowering& c) {
   const Expr delta = c.scalar(2);
   Dim count;
   if (is_float(c.output_type())) {
-    const double steps = (c.reals(1).at(0) - c.reals(0).at(0)) / c.reals(2).at(0);
-    require(std::abs(steps) <= kMaxElements, "the range has too many elements, or a step of 0");
-    count = static_cast<int64_t>(std::ceil(steps));
+    const Dim span =
+        c.float_bits(elementwise(DType::F32, {c.input(1), c.input(0)}, [](const auto& x) {
+           return x[0] - x[1];
+         })).at(0);
+    const Dim step = c.float_bits(c.input(2)).at(0);
+    require(step != 0, "the step is 0");
+    count = apply(SizeFunction::CeilQuotient, span, step);
+    require(count <= kMaxElements, "the range has too many elements");
   } else {
     const Dim step = c.integers(2).at(0);
     require(step != 0, "the step is 0");

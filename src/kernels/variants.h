@@ -1,0 +1,29 @@
+#pragma once
+
+#include "kernels/kernel.h"
+
+namespace fuselage {
+
+// Several kernels for one tensor, of which each run takes the one that suits its sizes.
+struct Variants : Kernel {
+  struct Variant {
+    Dim when;  // 1 or 0
+    // Outside the live graph. It writes the same bytes, and its operands are among ours.
+    const Node* node;
+  };
+
+  std::string describe() const override;
+  void generate(KernelWriter& kernel) const override;
+  bool free_layout() const override;
+  bool takes_epilogue() const override;
+  bool takes_updates_to(size_t operand) const override;
+
+  std::vector<Variant> variants;
+  std::vector<Operand> operands;
+  bool scratch = false;  // the one variant may not run, and then nothing reads the tensor
+};
+
+Value apply_variants(Graph& graph, DType dtype, const Shape& shape,
+                     std::vector<Variants::Variant> variants, bool scratch);
+
+}  // namespace fuselage
