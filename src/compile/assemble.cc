@@ -58,7 +58,7 @@ class Assembler {
               .origins = cluster.origins};
     for (const ShaderBinding& binding : shader.bindings) {
       Resource resource = resource_of(home(binding.node));
-      resource.page = binding.window;
+      resource.page = binding.page;
       if (resource.kind == Resource::Kind::Input || resource.kind == Resource::Kind::Output)
         resource.caller = caller_position(resource);
       if (resource.kind == Resource::Kind::Constant)

@@ -5,6 +5,7 @@
 #include "base/parallel.h"
 #include "compile/assemble.h"
 #include "compile/verify.h"
+#include "kernels/codegen/sharing.h"
 #include "passes/passes.h"
 
 namespace fuselage {
@@ -120,6 +121,12 @@ class Compilation {
                [&] { shaders[at] = generate_shaders(clusters[at], memory, options_.target); });
       };
     });
+    std::vector<Shader*> all;
+    for (std::vector<Shader>& variants : shaders) {
+      for (Shader& shader : variants) all.push_back(&shader);
+    }
+    const auto forced = options_.forced.find("shaders.shared");
+    settle_sizes(all, options_.target, forced == options_.forced.end() || forced->second != "0");
     return shaders;
   }
 

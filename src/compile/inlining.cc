@@ -9,6 +9,7 @@ namespace {
 
 constexpr int kMaxMapsPerKernel = 64;
 constexpr int kMaxExpressionSize = 4000;
+constexpr int64_t kMaxCodeSize = 6000;  // compile time grows faster than a shader's length
 constexpr size_t kMaxUses = 64;
 constexpr int kRecomputeBudget = 4;     // instructions worth repeating to save a store and a load
 constexpr double kRereadBudget = 8192;  // elements that a compute unit reads in a dispatch's time
@@ -99,6 +100,16 @@ class Inliner {
     });
   }
 
+  bool keeps_code_short(const Node& node) const {
+    const Facts& facts = facts_[node.id];
+    return std::ranges::all_of(facts.uses, [&](const Use& use) {
+      const Kernel* kernel = as<Kernel>(*use.root);
+      return kernel == nullptr ||
+             (facts_[use.root->id].inlined_size + facts.size) * kernel->code_copies(*use.root) <=
+                 kMaxCodeSize;
+    });
+  }
+
   double evaluations_of(const Node& node) const {
     double evaluations = 0;
     for (const Use& use : facts_[node.id].uses) evaluations += use.evaluations;
@@ -126,6 +137,7 @@ class Inliner {
       return false;
     if (facts.cost == 0 || facts.from_sizes || node.placement == Placement::Inline)
       return fits(node);
+    if (!keeps_code_short(node)) return false;
     if (!enabled_ || facts.uses.size() > kMaxUses) return false;
     const auto cheap = [&](const Use& use) {
       return use.recomputed + facts.cost <= kRecomputeBudget;

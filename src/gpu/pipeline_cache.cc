@@ -55,6 +55,8 @@ std::vector<PipelinePtr> PipelineCache::compile(std::span<const PipelineSource> 
     entries.push_back(entry);
   }
 
+  // The longest first, so that none of them is left running alone at the end.
+  std::ranges::sort(missing, std::greater(), [&](size_t at) { return sources[at].wgsl.size(); });
   in_parallel(missing.size(), kMaxCompilerThreads, [&] {
     return [&](size_t i) {
       Entry& entry = *entries[missing[i]];

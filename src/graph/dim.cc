@@ -366,4 +366,9 @@ void ShapeEnv::record(const Dim& dim, Guard::Relation relation) {
   }
 }
 
+void ShapeEnv::keep_guards(size_t count) {
+  for (; guards_.size() > count; guards_.pop_back())
+    recorded_.erase(guards_.back().dim.hash().add(static_cast<uint64_t>(guards_.back().relation)));
+}
+
 }  // namespace fuselage

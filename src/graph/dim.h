@@ -114,6 +114,8 @@ class ShapeEnv {
   // The next symbol, guarded to keep its value.
   Dim pinned_symbol(int64_t value);
   void record(const Dim& dim, Guard::Relation relation);
+  // For work that was abandoned: drops all but the first `count` guards.
+  void keep_guards(size_t count);
 
   const std::vector<int64_t>& values() const { return values_; }
   const std::vector<SymbolRange>& ranges() const { return ranges_; }

@@ -117,6 +117,7 @@ Type compute_type(DType dtype) {
 Expr::Expr(ExprNode node) {
   Hash& hash = node.hash = Hash();
   hash.add(static_cast<uint64_t>(node.op) << 8 | static_cast<uint64_t>(node.type));
+  node.form = Hash(hash).add(node.op == Op::Var ? node.integer : 0);
   hash.add(node.integer).add(std::bit_cast<uint64_t>(node.real));
   if (node.node != nullptr) hash.add(node.node->hash);
   if (node.function != nullptr) hash.add(node.function->name);
@@ -130,6 +131,7 @@ Expr::Expr(ExprNode node) {
   }
   for (const Expr& arg : node.args) {
     hash.add(arg->hash);
+    node.form.add(arg->form);
     node.vars |= arg->vars;
     node.symbolic |= arg->symbolic;
     node.reads_memory |= arg->reads_memory;

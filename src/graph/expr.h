@@ -116,6 +116,7 @@ struct ExprNode {
 
   // Derived from the above.
   Hash hash;
+  Hash form;          // the same for expressions that differ only in sizes, numbers and tensors
   uint64_t vars = 0;  // a bit for each coordinate that it depends on
   int tree_size = 1;  // saturates
   bool symbolic = false;

@@ -56,8 +56,9 @@ Expr HostEvaluator::close(const Expr& expr) {
     if (part->op != Op::Load) return part;
     if (to_dim(part->args.back()) == 0) return zero(part.type());
     const Shape& shape = part->node->shape;
-    const int64_t position =
-        to_dim(flatten(std::span(part->args).first(shape.size()), shape)).pin();
+    const Dim place = to_dim(flatten(std::span(part->args).first(shape.size()), shape));
+    if (!for_sizes_ && !place.is_constant()) throw NeedsGpuResult();
+    const int64_t position = place.pin();
     require(position >= 0 && position < product(shape), "an index is out of range");
     return element(*part->node, position);
   });

@@ -21,6 +21,7 @@ class HostEvaluator {
   std::vector<double> reals(Value x);  // pins what they depend on
   // The elements, if `x` is small, not float, and follows from sizes and constants alone.
   std::optional<std::vector<Dim>> from_sizes(Value x);
+  void forget() { known_.clear(); }
 
  private:
   std::vector<Expr> elements(Value x);

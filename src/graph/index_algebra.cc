@@ -55,7 +55,12 @@ Expr build(Sum sum) {
   if (sum.terms.size() == 1 && sum.terms[0].factor.is(1) && sum.constant.is(0)) {
     return sum.terms[0].atom;
   }
-  std::ranges::sort(sum.terms, {}, [](const Term& term) { return term.atom->hash; });
+  // Like layers get their terms in the same order, and so the same shader.
+  std::ranges::sort(sum.terms, [](const Term& a, const Term& b) {
+    if (a.atom->form != b.atom->form) return a.atom->form < b.atom->form;
+    return std::pair(a.factor.typical(), a.atom->hash) <
+           std::pair(b.factor.typical(), b.atom->hash);
+  });
   ExprNode node{Op::Affine, Type::Index};
   node.lowest = node.highest = sum.constant;
   for (const auto& [atom, factor] : sum.terms) {

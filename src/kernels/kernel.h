@@ -14,6 +14,8 @@ class Kernel : public Primitive {
   virtual bool free_layout() const { return false; }
   // Whether it stores each element once and never reads it, so that consumers can fuse.
   virtual bool takes_epilogue() const { return true; }
+  // About how often its shader spells out an operand's expression.
+  virtual int64_t code_copies(const Node& /*node*/) const { return 4; }
   // Whether it updates its base with whole vectors, and with the same result however often it runs.
   virtual bool is_repeatable() const { return false; }
   // Whether each of its workgroups can make such updates before it reads this operand.

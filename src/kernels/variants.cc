@@ -40,6 +40,13 @@ bool Variants::takes_epilogue() const {
   });
 }
 
+int64_t Variants::code_copies(const Node& /*node*/) const {
+  int64_t copies = 0;
+  for (const Variant& variant : variants)
+    copies = std::max(copies, kernel_of(variant).code_copies(*variant.node));
+  return copies;
+}
+
 bool Variants::takes_updates_to(size_t operand) const {
   for (const Variant& variant : variants) {
     for (size_t own = 0; own < variant.node->operands.size(); ++own) {

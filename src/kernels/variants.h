@@ -16,6 +16,7 @@ struct Variants : Kernel {
   void generate(KernelWriter& kernel) const override;
   bool free_layout() const override;
   bool takes_epilogue() const override;
+  int64_t code_copies(const Node& node) const override;
   bool takes_updates_to(size_t operand) const override;
 
   std::vector<Variant> variants;

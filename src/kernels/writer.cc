@@ -1,48 +1,16 @@
 #include "kernels/writer.h"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <bit>
 #include <set>
 
 #include "base/error.h"
-#include "graph/math.h"
-#include "kernels/codegen/words.h"
+#include "kernels/codegen/sharing.h"
 #include "kernels/map/map.h"
 #include "kernels/variants.h"
 
 namespace fuselage {
 namespace {
-
-// Those functions of functions.wgsl that `code` calls, directly or not.
-std::string library_for(std::string code, const TemplateValues& values) {
-  const std::string library = render(embedded_shader("functions.wgsl"), values);
-  std::string used;
-  // A function calls only those above it, so one pass from the bottom finds them all.
-  for (size_t end = library.size(), start;
-       (start = library.rfind("\nfn ", end - 1)) != std::string::npos; end = start) {
-    const std::string definition = library.substr(start, end - start);
-    if (code.find(definition.substr(4, definition.find('(') - 3)) != std::string::npos) {
-      used.insert(0, definition);
-      code += definition;
-    }
-    if (start == 0) break;
-  }
-  return used;
-}
-
-std::string gather_lanes(Type type, std::span<const std::string> lanes, const Target& target) {
-  if (lanes.size() == 1) return lanes[0];
-  std::vector<std::string> parts(lanes.begin(), lanes.end());
-  if (lanes.size() > 4) {
-    parts.clear();
-    for (size_t at = 0; at < lanes.size(); at += 4)
-      parts.push_back(gather_lanes(type, lanes.subspan(at, 4), target));
-  }
-  return fmt::format("{}({})", wgsl_type(type, static_cast<int>(lanes.size()), target),
-                     fmt::join(parts, ", "));
-}
 
 bool forms_runs(const std::vector<Element>& elements, int run) {
   for (size_t i = 0; i < elements.size(); ++i) {
@@ -53,22 +21,6 @@ bool forms_runs(const std::vector<Element>& elements, int run) {
     }
   }
   return true;
-}
-
-// The reads that `expr` computes with, as opposed to those that only give addresses.
-void collect_words(const Expr& expr, HashMap<bool>& seen, std::vector<Expr>& words) {
-  if (!seen.try_emplace(expr->hash).second) return;
-  if (expr->op == Op::Words) return words.push_back(expr);
-  for (const Expr& arg : expr->args) collect_words(arg, seen, words);
-}
-
-Expr combined(Combine combine, const Expr& old, const Expr& value) {
-  if (old.type() == Type::Bool) {
-    return combine == Combine::Add || combine == Combine::Max ? old | value : old & value;
-  }
-  if (combine == Combine::Add) return old + value;
-  if (combine == Combine::Multiply) return old * value;
-  return combine == Combine::Min ? minimum(old, value) : maximum(old, value);
 }
 
 }  // namespace
@@ -123,7 +75,8 @@ Dim KernelWriter::stored_inner_size() const {
 
 void KernelWriter::function(std::string name, Signature signature, Type type, int width,
                             const std::function<Expr(const Index&, int)>& body) {
-  Accessor& accessor = accessors_.emplace_back(Accessor{std::move(name), std::move(signature)});
+  Accessor& accessor =
+      draft_.accessors.emplace_back(Accessor{std::move(name), std::move(signature)});
   const Index parameters = coordinates(accessor.signature.extents);
   for (int lane = 0; lane < width; ++lane)
     accessor.results.push_back(cast(type, body(parameters, lane)));
@@ -132,7 +85,7 @@ void KernelWriter::function(std::string name, Signature signature, Type type, in
 void KernelWriter::packed_halves(std::string name, Signature signature,
                                  const std::function<Expr(const Index&, int)>& body) {
   function(std::move(name), std::move(signature), Type::F32, 8, body);
-  accessors_.back().packs_results = true;
+  draft_.accessors.back().packs_results = true;
 }
 
 Expr KernelWriter::apply_epilogue(const Element& element) const {
@@ -151,7 +104,8 @@ Expr KernelWriter::apply_epilogue(const Element& element) const {
 
 void KernelWriter::store(std::string name, Signature signature, int width,
                          const std::function<Element(const Index&, int)>& body, Combine combine) {
-  Accessor& accessor = accessors_.emplace_back(Accessor{std::move(name), std::move(signature)});
+  Accessor& accessor =
+      draft_.accessors.emplace_back(Accessor{std::move(name), std::move(signature)});
   const Index parameters = coordinates(accessor.signature.extents);
   for (int lane = 0; lane < width; ++lane) {
     Element element = body(parameters, lane);
@@ -172,263 +126,31 @@ void KernelWriter::for_each_update(const std::function<void(int)>& write) {
 }
 
 void KernelWriter::set(std::string name, const Dim& value) {
-  values_[std::move(name)] = value.is_constant()
-                                 ? std::to_string(value.hint())
-                                 : fmt::format("u32({})", parameters_.name_of(value));
+  draft_.values[std::move(name)] = value.is_constant()
+                                       ? std::to_string(value.hint())
+                                       : fmt::format("u32({})", draft_.parameters.name_of(value));
+}
+
+void KernelWriter::set_size(std::string name, const Dim& value) {
+  draft_.values[std::move(name)] = fmt::format(
+      "u32({})", value.is_constant() ? open_size(value.hint()) : draft_.parameters.name_of(value));
 }
 
 void KernelWriter::set_type(std::string name, Type type, int width) {
-  values_[std::move(name)] = wgsl_type(type, width, target_);
+  draft_.values[std::move(name)] = wgsl_type(type, width, target_);
 }
 
 void KernelWriter::launch(std::string_view file, const Dim& groups) {
-  file_ = file;
-  shader_.groups = groups;
-  set("GROUPS", groups);
-}
-
-const KernelWriter::Source& KernelWriter::bind(const Node& node) {
-  const auto found = std::ranges::find(sources_, &node, &Source::node);
-  if (found != sources_.end()) return *found;
-  sources_.push_back({&node, static_cast<int>(words_.size()), page_count(node, target_)});
-  for (int window = 0; window < sources_.back().windows; ++window) {
-    shader_.bindings.push_back({&node, window, false});
-    words_.push_back(4);
-  }
-  return sources_.back();
-}
-
-void KernelWriter::bind_sources() {
-  const auto note = [&](const Expr& fetch) {
-    if (fetch->op != Op::Fetch) return;
-    const Source& source = bind(*fetch->node);
-    const int words =
-        std::min(words_[source.binding], widest_vector(fetch->node->dtype, fetch->args[0]));
-    std::fill_n(words_.begin() + source.binding, source.windows, words);
-  };
-  for (const Accessor& accessor : accessors_) {
-    for (const Expr& result : accessor.results) visit(result, note);
-    for (const auto& [address, value, mask] : accessor.stores) {
-      for (const Expr& part : {address, value, mask}) visit(part, note);
-    }
-  }
-}
-
-void KernelWriter::bind_output(size_t index) {
-  Output& output = outputs_[index];
-  const DType dtype = output.node->dtype;
-  int bits = 128;
-  bool combines = false;
-  for (const Accessor& accessor : accessors_) {
-    if (accessor.stores.empty() || accessor.output != index) continue;
-    bits = std::min(bits, accessor.run * bit_width(dtype));
-    combines |= accessor.combine != Combine::Replace;
-  }
-  if (bits < 32 || combines) {
-    if (index > 0) fail(ErrorKind::Internal, "an update inside a kernel must write whole words");
-    const bool halves = dtype == DType::F16 && target_.f16 && !combines;
-    output.form = halves ? OutputForm::Halves : OutputForm::Atomic;
-    for (Accessor& accessor : accessors_) {
-      if (accessor.output == index) accessor.run = 1;
-    }
-  }
-  output.source = bind(*output.node);
-  for (int window = 0; window < output.source.windows; ++window) {
-    const int binding = output.source.binding + window;
-    shader_.bindings[binding].writes = true;
-    words_[binding] = std::min(words_[binding], output.form == OutputForm::Words ? bits / 32 : 1);
-  }
-}
-
-Expr KernelWriter::unpack(const Expr& expr) const {
-  return rewrite(expr, [&](const Expr& part) {
-    if (part->op != Op::Fetch) return part;
-    const Source& source = *std::ranges::find(sources_, part->node, &Source::node);
-    return unpack_fetch(part, source.binding, source.windows, words_[source.binding], target_);
-  });
-}
-
-void KernelWriter::print_store(const Accessor& accessor, std::span<const Element> run,
-                               Printer& printer) const {
-  const Output& output = outputs_[accessor.output];
-  const DType dtype = output.node->dtype;
-  const int bits = bit_width(dtype);
-  const int words = words_[output.source.binding];
-  const int unit_bits = output.form == OutputForm::Halves ? 16 : 32 * words;
-  const Expr address = unpack(run[0].address);
-  const Expr unit = bits > unit_bits ? address * (bits / unit_bits) : address / (unit_bits / bits);
-  std::vector<Expr> values;
-  for (const Element& element : run) values.push_back(unpack(element.value));
-
-  const auto write = [&](const Expr& position, const std::string& before,
-                         const std::string& after) {
-    const int64_t window_size = target_.max_binding_bytes * 8 / unit_bits;
-    for (int window = 0; window < output.source.windows; ++window) {
-      const Expr at = position - window * window_size;
-      const Expr mask = unpack(run[0].mask) &
-                        (output.source.windows == 1 ? Expr(true) : in_range(at, window_size));
-      const std::string place =
-          fmt::format("b{}[u32({})]", output.source.binding + window, printer.value(at));
-      printer.statement(
-          fmt::format("if ({}) {{ {}{}{} }}", printer.value(mask), before, place, after));
-    }
-  };
-  if (output.form == OutputForm::Halves) {
-    write(unit, "", fmt::format(" = {};", printer.value(cast(Type::F16, values[0]))));
-    return;
-  }
-  if (output.form == OutputForm::Words) {
-    std::vector<std::string> packed;
-    for (const Expr& word : pack_elements(dtype, values)) packed.push_back(printer.value(word));
-    for (size_t at = 0; at < packed.size(); at += words) {
-      write(unit + at / words, "",
-            fmt::format(" = {};",
-                        gather_lanes(Type::U32, std::span(packed).subspan(at, words), target_)));
-    }
-    return;
-  }
-  if (bits == 64) fail(ErrorKind::Internal, "64-bit elements cannot be combined atomically");
-  // Other threads own the rest of the word, or combine into the same element.
-  const Expr shift = address % (32 / bits) * bits;
-  const Expr field = Expr::literal(Type::U32, (int64_t{1} << bits) - 1) << shift;
-  const Expr old = Expr::arg(0, Type::U32);
-  Expr value = Expr::arg(1, values[0].type());
-  if (accessor.combine != Combine::Replace) {
-    value =
-        narrow(dtype, combined(accessor.combine,
-                               decode_word(dtype, old, Expr::arg(2, Type::Index), target_), value));
-  }
-  const Expr updated = (old & !Expr::arg(3, Type::U32)) | pack_elements(dtype, {&value, 1})[0]
-                                                              << Expr::arg(2, Type::Index);
-  Printer inner =
-      printer.nested({"old", printer.value(values[0]), printer.value(shift), printer.value(field)});
-  const std::string result = inner.value(updated);
-  write(unit, "let word = &",
-        fmt::format("; loop {{\n  let old = atomicLoad(word);\n{}  if "
-                    "(atomicCompareExchangeWeak(word, old, {}).exchanged) {{ break; }} }}",
-                    inner.body(), result));
-}
-
-std::vector<Expr> KernelWriter::choose_held(const Accessor& accessor,
-                                            std::span<const Expr> results) const {
-  std::vector<Expr> reads;
-  HashMap<bool> seen;
-  for (const Expr& result : results) collect_words(result, seen, reads);
-  for (const Element& element : accessor.stores) collect_words(unpack(element.value), seen, reads);
-  std::erase_if(reads, uses_arg);
-  // Those that vary with more coordinates are less likely to be in a cache.
-  std::ranges::stable_sort(reads, std::greater(),
-                           [](const Expr& read) { return std::popcount(read->args[0]->vars); });
-  int room = accessor.max_held_words.value_or(0);
-  const size_t left_out =
-      std::erase_if(reads, [&](const Expr& read) { return (room -= words_[read->integer]) < 0; });
-  if (!results.empty() && (reads.empty() || left_out > 0)) return {results.begin(), results.end()};
-  if (reads.empty()) reads.emplace_back(0);  // WGSL has no empty structures
-  return reads;
-}
-
-std::string KernelWriter::print_fetches(const Accessor& accessor, std::span<const Expr> held,
-                                        const std::string& parameters, Printer& rest) {
-  Printer printer(target_, parameters_, words_, {});
-  std::string fields;
-  std::vector<std::string> values;
-  for (const Expr& part : held) {
-    const std::string type = part->op == Op::Words ? wgsl_words(words_[part->integer])
-                                                   : wgsl_type(part.type(), 1, target_);
-    fields += fmt::format(" w{}: {},", values.size(), type);
-    if (part->op != Op::Literal) rest.assume(part, fmt::format("words.w{}", values.size()));
-    values.push_back(printer.value(part));
-  }
-  reports_faults_ |= printer.reports_faults();
-  return fmt::format(
-      "\nstruct Words_{0} {{{1} }}\n\nfn fetch_{0}({2}) -> Words_{0} {{\n{3}  return "
-      "Words_{0}({4});\n}}\n",
-      accessor.name, fields, parameters, printer.body(), fmt::join(values, ", "));
-}
-
-std::string KernelWriter::print_accessor(const Accessor& accessor) {
-  const Signature& signature = accessor.signature;
-  std::vector<std::string> parameters;
-  for (size_t i = 0; i < signature.extents.size(); ++i)
-    parameters.push_back(fmt::format("i{}: u32", i));
-  std::vector<std::string> lanes;
-  for (int lane = 0; lane < signature.width; ++lane) {
-    lanes.push_back(signature.width == 1  ? "value"
-                    : signature.width > 4 ? fmt::format("value[{}][{}]", lane / 4, lane % 4)
-                                          : fmt::format("value[{}]", lane));
-  }
-  Printer printer(target_, parameters_, words_, std::move(lanes));
-  std::vector<Expr> values;
-  for (const Expr& result : accessor.results) values.push_back(unpack(result));
-  if (accessor.packs_results) values = pack_elements(DType::F16, values);
-  const std::string fetches =
-      accessor.max_held_words ? print_fetches(accessor, choose_held(accessor, values),
-                                              fmt::to_string(fmt::join(parameters, ", ")), printer)
-                              : "";
-  if (signature.width > 0)
-    parameters.push_back("value: " + wgsl_type(signature.type, signature.width, target_));
-  if (accessor.max_held_words) parameters.push_back("words: Words_" + accessor.name);
-  for (size_t at = 0; at < accessor.stores.size(); at += accessor.run) {
-    print_store(accessor, std::span(accessor.stores).subspan(at, accessor.run), printer);
-  }
-  std::string returns;
-  if (!values.empty()) {
-    std::vector<std::string> results;
-    for (const Expr& value : values) results.push_back(printer.value(value));
-    const Type type = values[0].type();
-    returns = " -> " + wgsl_type(type, static_cast<int>(results.size()), target_);
-    printer.statement(fmt::format("return {};", gather_lanes(type, results, target_)));
-  }
-  reports_faults_ |= printer.reports_faults();
-  return fmt::format("{}\nfn {}({}){} {{\n{}}}\n", fetches, accessor.name,
-                     fmt::join(parameters, ", "), returns, printer.body());
-}
-
-std::string KernelWriter::print_declarations() {
-  std::string text = target_.f16 ? "enable f16;\n" : "";
-  if (shader_.matrix_units) text += "enable wgpu_cooperative_matrix;\n";
-  const auto declare = [&](size_t binding, const std::string& declaration) {
-    text += fmt::format("@group(0) @binding({}) var{};\n", binding, declaration);
-  };
-  for (size_t i = 0; i < shader_.bindings.size(); ++i) {
-    const bool writes = shader_.bindings[i].writes;
-    const OutputForm form =
-        shader_.bindings[i].node == outputs_[0].node ? outputs_[0].form : OutputForm::Words;
-    std::string element = wgsl_words(words_[i]);
-    if (form == OutputForm::Halves) element = "f16";
-    if (form == OutputForm::Atomic) element = "atomic<u32>";
-    declare(
-        i, fmt::format("<storage, {}> b{}: array<{}>", writes ? "read_write" : "read", i, element));
-  }
-  if (reports_faults_) {
-    declare(shader_.bindings.size(), "<storage, read_write> fault: atomic<u32>");
-    shader_.bindings.push_back({nullptr, 0, true});
-  }
-  shader_.parameters = parameters_.values();
-  if (shader_.parameters.empty()) return text;
-  text += "struct Sizes {";
-  for (size_t i = 0; i < shader_.parameters.size(); ++i) text += fmt::format(" p{}: i32,", i);
-  text += " }\n";
-  shader_.uniform_parameters = std::ssize(shader_.parameters) * 4 > target_.max_immediate_bytes;
-  if (!shader_.uniform_parameters) return text + "var<immediate> sizes: Sizes;\n";
-  declare(shader_.bindings.size(), "<uniform> sizes: Sizes");
-  return text;
+  draft_.file = file;
+  draft_.shader.groups = groups;
+  set_size("GROUPS", groups);
 }
 
 Shader KernelWriter::finish() {
-  bind_sources();
-  for (size_t index = 0; index < outputs_.size(); ++index) bind_output(index);
-  std::string code;
-  for (const Accessor& accessor : accessors_) code += print_accessor(accessor);
-  code += render(embedded_shader(file_), values_);
-  shader_.wgsl = print_declarations() + library_for(code, values_) + code;
-  if (std::ssize(shader_.bindings) > target_.max_storage_buffers) {
-    fail(ErrorKind::Unsupported,
-         "it needs {} storage bindings of at most {} bytes; the device has {}",
-         shader_.bindings.size(), target_.max_binding_bytes, target_.max_storage_buffers);
-  }
-  shader_.name = node().primitive ? node().primitive->describe() : "map";
-  return std::move(shader_);
+  draft_.shader.name = node().primitive ? node().primitive->describe() : "map";
+  std::vector<const Node*> outputs;
+  for (const Output& output : outputs_) outputs.push_back(output.node);
+  return emit(std::move(draft_), outputs, target_);
 }
 
 std::vector<Shader> generate_shaders(const Cluster& cluster, const MemoryMap& memory,

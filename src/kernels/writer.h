@@ -2,48 +2,12 @@
 // was fused around it.
 #pragma once
 
-#include <deque>
-
 #include "graph/bindings.h"
 #include "graph/memory_map.h"
-#include "kernels/codegen/printer.h"
-#include "kernels/codegen/template.h"
+#include "kernels/codegen/emit.h"
 #include "kernels/kernel.h"
-#include "primitives/scatter.h"
 
 namespace fuselage {
-
-struct ShaderBinding {
-  const Node* node;  // null for the fault flag
-  int window;
-  bool writes;
-};
-
-struct Shader {
-  std::string name;
-  std::string wgsl;
-  std::vector<ShaderBinding> bindings;
-  std::vector<Dim> parameters;
-  bool uniform_parameters = false;  // in one more binding, where immediates cannot hold them
-  bool matrix_units = false;
-  Dim groups;
-  Dim when = 1;  // 0 in the runs that leave it out
-};
-
-// An accessor's parameters: one u32 below each extent, then perhaps `value`, with `width` lanes.
-struct Signature {
-  Shape extents;
-  Type type = Type::F32;
-  int width = 0;
-
-  Expr value(int lane) const { return Expr::arg(lane, type); }
-};
-
-struct Element {
-  Expr address;  // in elements, in the order in which the node lies in memory
-  Expr value;
-  Expr mask = true;
-};
 
 class KernelWriter {
  public:
@@ -73,7 +37,7 @@ class KernelWriter {
   // Splits the latest function, NAME, so that a kernel need not wait for its reads: `fetch_NAME`
   // starts them and gives a `Words_NAME`, which NAME takes as a last parameter. Beyond `max_words`,
   // a function is computed whole in its fetch, and a store keeps the other reads for itself.
-  void split_off_fetches(int max_words = 8) { accessors_.back().max_held_words = max_words; }
+  void split_off_fetches(int max_words = 8) { draft_.accessors.back().max_held_words = max_words; }
   // Defines a function that applies the epilogue to `width` elements and stores them. Where their
   // addresses are visibly aligned and consecutive, and their masks the same, they go as a vector.
   // Any `combine` but Replace is atomic, and skips the epilogue.
@@ -87,66 +51,32 @@ class KernelWriter {
 
   // Sets a template value. A size that varies becomes a u32 parameter.
   void set(std::string name, const Dim& value);
-  void set(std::string name, std::string_view text) { values_[std::move(name)] = text; }
+  void set(std::string name, std::string_view text) { draft_.values[std::move(name)] = text; }
+  // The same for a size that the template uses only at run time, so that layers can differ in it.
+  void set_size(std::string name, const Dim& value);
   void set_type(std::string name, Type type, int width = 1);
-  void use_matrix_units() { shader_.matrix_units = true; }
+  void use_matrix_units() { draft_.shader.matrix_units = true; }
   // The template finds its workgroup with `group_index`, and must return if that reaches GROUPS.
   void launch(std::string_view file, const Dim& groups);
 
   Shader finish();
 
  private:
-  struct Accessor {
-    std::string name;
-    Signature signature;
-    std::vector<Expr> results;
-    std::vector<Element> stores;
-    bool packs_results = false;
-    std::optional<int> max_held_words;  // if its fetches are split off
-    int run = 1;                        // consecutive elements in each store
-    Combine combine = Combine::Replace;
-    size_t output = 0;
-  };
-  struct Source {
-    const Node* node;
-    int binding;
-    int windows;
-  };
-  enum class OutputForm : uint8_t { Words, Halves, Atomic };
   struct Output {
     const Node* root;
     const Node* node;
-    OutputForm form = OutputForm::Words;
-    Source source{};
   };
 
   const Node& root() const { return *outputs_[current_].root; }
   std::vector<int> axis_order() const;
   Expr apply_epilogue(const Element& element) const;
-  const Source& bind(const Node& node);
-  void bind_sources();
-  void bind_output(size_t index);
-  Expr unpack(const Expr& expr) const;
-  void print_store(const Accessor& accessor, std::span<const Element> run, Printer& printer) const;
-  std::vector<Expr> choose_held(const Accessor& accessor, std::span<const Expr> results) const;
-  std::string print_fetches(const Accessor& accessor, std::span<const Expr> held,
-                            const std::string& parameters, Printer& rest);
-  std::string print_accessor(const Accessor& accessor);
-  std::string print_declarations();
 
   const Node& variant_;
   const MemoryMap& memory_;
   const Target& target_;
-  TemplateValues values_;
-  Parameters parameters_;
-  std::deque<Accessor> accessors_;
-  std::vector<Source> sources_;
-  std::vector<int> words_;       // per binding
+  Draft draft_;
   std::vector<Output> outputs_;  // the cluster's own, then its updates
   size_t current_ = 0;
-  bool reports_faults_ = false;
-  std::string file_;
-  Shader shader_;
 };
 
 // One, or one for each variant.

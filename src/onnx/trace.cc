@@ -23,9 +23,11 @@ class Tracing {
       const Tracer::Task& task = tracer_.tasks_[trace_.end];
       trace_.graph.set_origin(static_cast<int>(trace_.origins.size()));
       trace_.origins.push_back({task.node->op, task.node->name});
+      const size_t guards = trace_.env->guards().size();
       try {
         naming(*task.node, [&] { lower_task(task); });
       } catch (const NeedsGpuResult&) {
+        abandon_evaluation(guards);
         require(trace_.end > start, "{}: it needs too large a tensor as a size",
                 task.node->label());
         break;
@@ -41,15 +43,23 @@ class Tracing {
     for (size_t at = start; at < trace_.end; ++at) {
       for (const int value : tracer_.tasks_[at].outputs) {
         if (value < 0 || (tracer_.output_of_[value] < 0 && !is_kept(value))) continue;
+        const size_t guards = trace_.env->guards().size();
         naming(*tracer_.tasks_[at].node, [&] {
           trace_.results.push_back({value, tracer_.output_of_[value], values_.at(value),
                                     host_.from_sizes(values_.at(value))});
         });
+        if (!trace_.results.back().from_sizes) abandon_evaluation(guards);
       }
     }
   }
 
  private:
+  // What the host assumed on its way to a value that it could not reach must not narrow the plan.
+  void abandon_evaluation(size_t guards) {
+    if (trace_.env->guards().size() > guards) host_.forget();
+    trace_.env->keep_guards(guards);
+  }
+
   static void naming(const Node& node, const std::function<void()>& action) {
     try {
       action();

@@ -12,6 +12,7 @@
 #include "graph/index_algebra.h"
 #include "graph/math.h"
 #include "kernels/codegen/cancellation.h"
+#include "kernels/codegen/sharing.h"
 #include "kernels/codegen/wide.h"
 
 namespace fuselage {
@@ -87,7 +88,7 @@ std::string Parameters::name_of(const Dim& value) {
 
 std::string Printer::size(const Dim& dim) {
   if (!dim.is_constant()) return parameters_.name_of(dim);
-  return fmt::format("i32({})", static_cast<int32_t>(dim.hint()));
+  return fmt::format("i32({})", open_size(dim.hint()));
 }
 
 std::string Printer::literal(const Expr& expr) {
@@ -148,10 +149,12 @@ std::string Printer::division(const Expr& expr, const std::string& a, const std:
     return quotient ? fmt::format("{} >> {}u", a, std::countr_zero(divisor))
                     : fmt::format("{} & {}", a, divisor - 1);
   }
+  // A divisor stays a number, which drivers turn into a multiplication.
+  const std::string by = divisor != 0 ? std::to_string(static_cast<int32_t>(divisor)) : b;
   if (algebra::surely_non_negative(expr->args[0]) && expr->args[1].as_dim()) {
-    return fmt::format("i32(u32({}) {} u32({}))", a, quotient ? '/' : '%', b);
+    return fmt::format("i32(u32({}) {} u32({}))", a, quotient ? '/' : '%', by);
   }
-  return fmt::format("floor_{}({}, {})", quotient ? "div" : "mod", a, b);
+  return fmt::format("floor_{}({}, {})", quotient ? "div" : "mod", a, by);
 }
 
 std::string Printer::operation(const Expr& expr, const std::vector<std::string>& args) {

@@ -53,20 +53,20 @@ int widest_vector(DType dtype, const Expr& address) {
   return words;
 }
 
-Expr unpack_fetch(const Expr& fetch, int binding, int windows, int words, const Target& target) {
+Expr unpack_fetch(const Expr& fetch, int binding, int pages, int words, const Target& target) {
   const DType dtype = fetch->node->dtype;
   const int bits = bit_width(dtype);
   const int per_vector = words * 32 / bits;
   const Expr vector = fetch->args[0] / per_vector;
   const Expr bit = fetch->args[0] % per_vector * bits;
-  const int64_t window_size = target.max_binding_bytes / 4 / words;
+  const int64_t page_size = target.max_binding_bytes / 4 / words;
 
   const auto word = [&](int64_t lane) {
     Expr result = zero(Type::U32);
-    for (int window = 0; window < windows; ++window) {
-      const Expr at = vector - window * window_size;
-      const Expr mask = windows == 1 ? fetch->args[1] : fetch->args[1] & in_range(at, window_size);
-      const Expr loaded(ExprNode{Op::Words, Type::U32, {at, mask}, {}, binding + window});
+    for (int page = 0; page < pages; ++page) {
+      const Expr at = vector - page * page_size;
+      const Expr mask = pages == 1 ? fetch->args[1] : fetch->args[1] & in_range(at, page_size);
+      const Expr loaded(ExprNode{Op::Words, Type::U32, {at, mask}, {}, binding + page});
       result = result | Expr(ExprNode{Op::Lane, Type::U32, {loaded}, {}, lane});
     }
     return result;

@@ -19,6 +19,10 @@ class DirectConvolution : public Kernel {
                        text_of(window_.strides), text_of(window_.dilations));
   }
 
+  int64_t code_copies(const Node& /*node*/) const override {
+    return (pixels_ + window_.kernel.back().hint()) * kDirectWidth;
+  }
+
   void generate(KernelWriter& kernel) const override {
     const Shape& shape = kernel.node().shape;
     const Shape& taps = kernel.operand(1).extents;
@@ -66,7 +70,7 @@ class DirectConvolution : public Kernel {
       return Element{flatten(at, shape), result.value(lane), at[last + 1] < shape[last + 1]};
     });
     kernel.set("THREADS", kDirectThreads);
-    kernel.set("COUNT", count);
+    kernel.set_size("COUNT", count);
     kernel.launch("reduce/fold.wgsl", ceil_div(count, kDirectThreads));
   }
 

@@ -23,7 +23,7 @@ KernelPtr map_kernel(std::string name) { return std::make_shared<NamedMap>(std::
 void launch_each(KernelWriter& kernel, const Dim& count) {
   constexpr int kThreads = 128;
   kernel.set("THREADS", kThreads);
-  kernel.set("COUNT", count);
+  kernel.set_size("COUNT", count);
   kernel.launch("map/each.wgsl", ceil_div(count, kThreads));
 }
 

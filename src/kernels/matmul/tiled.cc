@@ -32,7 +32,10 @@ class TiledProduct : public Kernel {
         width()};
     kernel.store("store", result, width(), [&](const Index& p, int lane) {
       const Expr column = p[2] * width() + lane;
-      return Element{flatten(Index{p[0], p[1], column}, kernel.node().shape), result.value(lane),
+      // Within the tensor, the epilogue's coordinates follow from the address without dividing.
+      const Index inside = {p[0], min(p[1], sizes.rows - 1),
+                            min(p[2], ceil_div(sizes.columns, width()) - 1) * width() + lane};
+      return Element{flatten(inside, kernel.node().shape), result.value(lane),
                      (p[1] < sizes.rows) & (column < sizes.columns)};
     });
     if (tiling_.matrix_units) kernel.split_off_fetches(kEpilogueWords);
@@ -50,9 +53,9 @@ class TiledProduct : public Kernel {
     kernel.set("SLICES", tiling_.slices);
     kernel.set("SLICED", static_cast<int>(tiling_.slices > 1));
     kernel.set("GUARDS_READS", static_cast<int>(guards_reads(kernel)));
-    kernel.set("ROW_TILES", row_tiles);
-    kernel.set("COLUMN_TILES", column_tiles);
-    kernel.set("SLABS", ceil_div(sizes.depth, tiling_.depth));
+    kernel.set_size("ROW_TILES", row_tiles);
+    kernel.set_size("COLUMN_TILES", column_tiles);
+    kernel.set_size("SLABS", ceil_div(sizes.depth, tiling_.depth));
     if (tiling_.matrix_units) {
       const int run = tiling_.drained;
       kernel.set("RUN", run);

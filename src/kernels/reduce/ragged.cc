@@ -29,7 +29,7 @@ class RaggedReduce : public Kernel {
     kernel.store("store", result, 1,
                  [&](const Index& p, int) { return Element{p[0], result.value(0)}; });
     kernel.set("THREADS", kRaggedThreads);
-    kernel.set("COUNT", count);
+    kernel.set_size("COUNT", count);
     kernel.launch("reduce/fold.wgsl", ceil_div(count, kRaggedThreads));
   }
 

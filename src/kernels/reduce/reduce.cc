@@ -12,6 +12,11 @@ class Reduce : public Kernel {
   bool free_layout() const override { return true; }
   std::string describe() const override { return Reduction(reducer_).describe(); }
 
+  int64_t code_copies(const Node& node) const override {
+    const Shape window = part(node.operands[0].extents, static_cast<int>(node.shape.size()));
+    return 4 * (lanes_ ? reduce_step(window, false) : product(window).hint());
+  }
+
   void generate(KernelWriter& kernel) const override {
     const Node& node = kernel.node();
     const int rank = static_cast<int>(node.shape.size());
@@ -65,8 +70,8 @@ class Reduce : public Kernel {
     kernel.set("SHARED", static_cast<int>(!lanes.is(1)));
     kernel.set("FIXED_LANES", static_cast<int>(lanes.is_constant()));
     kernel.set("ALONG_WINDOW", static_cast<int>(along_window));
-    kernel.set("COUNT", count);
-    kernel.set("STEPS", steps);
+    kernel.set_size("COUNT", count);
+    kernel.set_size("STEPS", steps);
     kernel.launch("reduce/reduce.wgsl", ceil_div(count * lanes, kReduceThreads));
   }
 

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace fuselage {
+
+struct ShaderBinding {
+  const Node* node;  // null for the fault flag
+  int page;
+  bool writes;
+};
+
+struct Shader {
+  std::string name;
+  std::string wgsl;
+  std::vector<ShaderBinding> bindings;
+  std::vector<Dim> parameters;
+  bool uniform_parameters = false;  // in one more binding, where immediates cannot hold them
+  bool matrix_units = false;
+  Dim groups;
+  Dim when = 1;  // 0 in the runs that leave it out
+};
+
+}  // namespace fuselage
