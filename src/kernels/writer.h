@@ -55,6 +55,8 @@ class KernelWriter {
   // The same for a size that the template uses only at run time, so that layers can differ in it.
   void set_size(std::string name, const Dim& value);
   void set_type(std::string name, Type type, int width = 1);
+  // Says that a thread divides so seldom that layers may differ in their divisors too.
+  void divides_seldom() { draft_.parameters.open_divisors = true; }
   void use_matrix_units() { draft_.shader.matrix_units = true; }
   // The template finds its workgroup with `group_index`, and must return if that reaches GROUPS.
   void launch(std::string_view file, const Dim& groups);

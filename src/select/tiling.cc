@@ -10,6 +10,7 @@ namespace {
 
 constexpr int64_t kSplitCounts[] = {1, 2, 3, 4, 6, 8, 12, 16};
 constexpr int64_t kMostVaryingSplits = 8;
+constexpr int kManyProducts = 12;
 constexpr double kLongestMicroseconds = 1000;  // beyond this the best tile no longer changes
 constexpr double kDispatchMicroseconds = 3;
 
@@ -115,7 +116,8 @@ std::vector<TileChoice> for_varying_sizes(const ProductSizes& sizes, const Dim& 
     regrets.push_back(std::move(times));
   }
   // A network with many different products can afford fewer variants of each.
-  const double price = std::clamp(static_cast<double>(s.distinct_products) / 12, 0.4, 3.0);
+  const double price =
+      std::clamp(static_cast<double>(s.distinct_products) / kManyProducts, 0.4, 3.0);
   std::vector<double> prices;
   for (size_t option = 0; option < 2 * tiles.size(); ++option)
     prices.push_back(option % 2 == 0 ? price : 1.3 * price);
@@ -130,6 +132,7 @@ std::vector<TileChoice> for_varying_sizes(const ProductSizes& sizes, const Dim& 
     const Dim beyond = last ? 0 : at_least(measure, limit + 1);
     const TileCandidate& tile = tiles[pick_tile(tiles, path[rung] / 2, s)];
     TileChoice choice{reached - beyond, tile.tiling, 1, 1, sizes};
+    choice.tiling.always_masked = s.flag("product.masked", s.distinct_products > kManyProducts);
     if (s.flag("product.split", path[rung] % 2 == 1)) {
       // Its partial results must not count against the device's limits at sizes that do not use it.
       Dim& bounded = sizes.rows.is_constant() ? choice.sizes.batch : choice.sizes.rows;

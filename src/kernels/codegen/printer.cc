@@ -144,7 +144,8 @@ std::string Printer::division(const Expr& expr, const std::string& a, const std:
   if (expr.type() != Type::Index) {
     return fmt::format("{}_{}({}, {})", quotient ? "div" : "rem", type_name(expr.type()), a, b);
   }
-  const auto divisor = static_cast<uint64_t>(expr->args[1].as_integer().value_or(0));
+  auto divisor = static_cast<uint64_t>(expr->args[1].as_integer().value_or(0));
+  if (parameters_.open_divisors && divisor > 4) divisor = 0;
   if (std::has_single_bit(divisor) && divisor < (uint64_t{1} << 31)) {
     return quotient ? fmt::format("{} >> {}u", a, std::countr_zero(divisor))
                     : fmt::format("{} & {}", a, divisor - 1);

@@ -21,6 +21,8 @@ class Parameters {
   std::string name_of(const Dim& value);
   const std::vector<Dim>& values() const { return values_; }
 
+  bool open_divisors = false;  // see KernelWriter::divides_seldom
+
  private:
   std::vector<Dim> values_;
 };

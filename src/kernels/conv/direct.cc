@@ -69,6 +69,7 @@ class DirectConvolution : public Kernel {
       const Index at = output_of(p[0], lane);
       return Element{flatten(at, shape), result.value(lane), at[last + 1] < shape[last + 1]};
     });
+    if (!count.is_constant()) kernel.divides_seldom();
     kernel.set("THREADS", kDirectThreads);
     kernel.set_size("COUNT", count);
     kernel.launch("reduce/fold.wgsl", ceil_div(count, kDirectThreads));

@@ -26,10 +26,10 @@ class TiledProduct : public Kernel {
     write_loader(kernel, 0, sizes.rows, tiling_.rows);
     write_loader(kernel, 1, sizes.columns, tiling_.columns);
 
-    const Signature result{
-        {sizes.batch, row_tiles * tiling_.rows, column_tiles * (tiling_.columns / width())},
-        type,
-        width()};
+    const Signature result{{sizes.batch, row_tiles * tiling_.rows,
+                            (column_tiles + slack()) * (tiling_.columns / width())},
+                           type,
+                           width()};
     kernel.store("store", result, width(), [&](const Index& p, int lane) {
       const Expr column = p[2] * width() + lane;
       // Within the tensor, the epilogue's coordinates follow from the address without dividing.
@@ -71,6 +71,9 @@ class TiledProduct : public Kernel {
  private:
   int width() const { return tiling_.matrix_units ? 8 : 4; }
 
+  // One tile more than there is keeps the masks that whole tiles would not need.
+  int slack() const { return tiling_.always_masked ? 1 : 0; }
+
   // A branch around the next slab's reads keeps the compiler from putting them off. It costs more
   // than it saves where threads have many sums each, or where weights come with scales.
   bool guards_reads(const KernelWriter& kernel) const {
@@ -89,8 +92,8 @@ class TiledProduct : public Kernel {
                                  : other_stride == 0 || depth_stride < other_stride;
     const int lines = along_depth ? tile : tiling_.depth;
     const int vectors = (along_depth ? tiling_.depth : tile) / width();
-    const Signature signature{
-        {sizes.batch, ceil_div(size, tile), ceil_div(sizes.depth, tiling_.depth), lines, vectors}};
+    const Signature signature{{sizes.batch, ceil_div(size, tile) + slack(),
+                               ceil_div(sizes.depth, tiling_.depth) + slack(), lines, vectors}};
     const auto element = [&](const Index& p, int lane) {
       const Expr along = p[4] * width() + lane;
       const Expr other = p[1] * tile + (along_depth ? p[3] : along);

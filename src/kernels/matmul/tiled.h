@@ -16,6 +16,7 @@ struct Tiling {
   int part_columns;
   int slices = 1;   // teams of threads that share out the depth; not with matrix units
   int drained = 1;  // fragments side by side that reach the epilogue at once; with matrix units
+  bool always_masked = false;  // so that products of any size can share the shader
 
   int parts() const { return rows / part_rows * (columns / part_columns); }
   int threads(const Target& target) const {

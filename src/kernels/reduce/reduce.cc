@@ -62,6 +62,7 @@ class Reduce : public Kernel {
     kernel.store("store", result, width, [&](const Index& p, int lane) {
       return Element{p[0] * width + lane, result.value(lane)};
     });
+    if (window.size() == 1 && !count.is_constant()) kernel.divides_seldom();
     kernel.set_type("VECTOR", type, width);
     kernel.set_type("PAIR", type, 2);
     kernel.set("WIDE", static_cast<int>(wide));

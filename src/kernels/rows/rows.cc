@@ -68,7 +68,7 @@ class Rows : public Kernel {
     kernel.set("SHUFFLES", std::countr_zero(static_cast<uint64_t>(fan_in)));
     kernel.set("CACHED", cached);
     kernel.set("STAGES", reducers_.size());
-    kernel.set("ROWS", rows);
+    kernel.set_size("ROWS", rows);
     kernel.set("CHUNKS", chunks);
     kernel.launch("rows/rows.wgsl", ceil_div(rows, threads / lanes));
   }
