@@ -113,7 +113,8 @@ void Provider::compile(std::span<const OrtGraph*> graphs, const OrtNode** fused_
         inputs_of(fused_nodes[i]),
         [&](const OrtValueInfo* input) { return checked_inputs_.contains(name_of(input)); });
     // A later plan may want the weights in another layout.
-    if (!shapes_are_certain || !nodes.back()->program().fully_planned()) weights.copy_borrowed();
+    if (!shapes_are_certain || !nodes.back()->program().fully_planned())
+      weights.keep_borrowed(spilled_weights_);
     report_.add_partition(node_count);
   }
   for (size_t i = 0; i < nodes.size(); ++i) compiled[i] = nodes[i].release();

@@ -8,6 +8,7 @@
 #include "ep/ort.h"
 #include "ep/report.h"
 #include "ep/run_tracker.h"
+#include "ep/spill_file.h"
 #include "ep/supplied_weights.h"
 #include "gpu/device_table.h"
 
@@ -35,6 +36,7 @@ class Provider : public OrtEp {
   Report report_;
   RunTracker runs_;
   SuppliedWeights supplied_;
+  std::shared_ptr<SpillFile> spilled_weights_;
   Claim claim_;                           // of the graph last claimed
   std::set<std::string> checked_inputs_;  // ONNX Runtime holds these to their declared shapes
 };

@@ -93,10 +93,10 @@ Owned<OrtValue> SuppliedWeights::fetch(const std::string& name, DType dtype,
           api().ReleaseValue};
 }
 
-std::shared_ptr<onnx::Weight> SuppliedWeights::read(const std::string& name, DType dtype) const {
+Owned<OrtValue> SuppliedWeights::read(const std::string& name, DType dtype) const {
   Owned<OrtValue> value = fetch(name, dtype, false);
   if (was_passed_over(value)) value = fetch(name, dtype, true);
-  return copy_weight(value.get());
+  return value;
 }
 
 }  // namespace fuselage::ep

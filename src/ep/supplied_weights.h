@@ -19,7 +19,7 @@ class SuppliedWeights {
   // Why a node here would not get the supplied value of this input, if there is one. A value that
   // is not `compiled` into a partition is passed by ONNX Runtime in each Run.
   std::optional<std::string> why_unusable(const std::string& name, DType dtype, bool compiled);
-  std::shared_ptr<onnx::Weight> read(const std::string& name, DType dtype) const;
+  Owned<OrtValue> read(const std::string& name, DType dtype) const;
 
  private:
   Owned<OrtValue> fetch(const std::string& name, DType dtype, bool from_device) const;

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <fstream>
+#include <functional>
 #include <mutex>
+#include <utility>
 
 #include "base/error.h"
 #include "ep/memory.h"
@@ -10,6 +12,9 @@
 namespace fuselage::ep {
 namespace fs = std::filesystem;
 namespace {
+
+// Smaller ones, which lowerings may read in every trace, stay in memory.
+constexpr size_t kLeastSpilledBytes = size_t{64} << 10;
 
 bool is_inside(const fs::path& file, const fs::path& directory) {
   return !directory.empty() && std::ranges::mismatch(directory, file).in1 == directory.end();
@@ -53,8 +58,19 @@ class WeightReader::File {
 };
 
 struct WeightReader::Loan {
-  std::span<const std::byte> bytes;
+  void read(size_t offset, std::span<std::byte> into) const {
+    require(offset + into.size() <= size && (spill || bytes != nullptr || into.empty()),
+            "a weight is shorter than its shape, or is no longer in memory");
+    if (spill) return spill->read(start + offset, into);
+    // GCC 12 compiles std::ranges::copy of these spans to a loop over bytes.
+    std::copy_n(bytes + offset, into.size(), into.data());
+  }
+
+  const std::byte* bytes;
+  size_t size;
   std::vector<std::byte> copy;
+  std::shared_ptr<SpillFile> spill;
+  size_t start = 0;
 };
 
 TensorType type_of(const OrtValue* tensor) {
@@ -81,7 +97,8 @@ WeightReader::WeightReader(const OrtGraph* graph, SuppliedWeights& supplied) : s
 
 std::shared_ptr<onnx::Weight> WeightReader::read(const OrtValueInfo* initializer,
                                                  const onnx::ValueInfo& declared) {
-  if (supplied_.has(declared.name)) return supplied_.read(declared.name, declared.dtype);
+  if (supplied_.has(declared.name))
+    return borrow(fetched_.emplace_back(supplied_.read(declared.name, declared.dtype)).get());
   const Owned<OrtExternalInitializerInfo> external(
       get<OrtExternalInitializerInfo*>(api().ValueInfo_GetExternalInitializerInfo, initializer),
       api().ReleaseExternalInitializerInfo);
@@ -98,28 +115,32 @@ std::shared_ptr<onnx::Weight> WeightReader::borrow(const OrtValue* tensor) {
   if (type.dtype == DType::String) return copy_weight(tensor);
   const Location source = locate(tensor);
   if (source.host == nullptr) return copy_weight(tensor);
-  loans_.push_back(std::make_shared<Loan>(Loan{{source.host, source.bytes}}));
-  const auto read = [loan = loans_.back()](size_t offset, std::span<std::byte> into) {
-    require(offset + into.size() <= loan->bytes.size(),
-            "a weight is shorter than its shape, or is no longer in memory");
-    // GCC 12 compiles std::ranges::copy of these spans to a loop over bytes.
-    std::copy_n(loan->bytes.data() + offset, into.size(), into.data());
-  };
+  loans_.push_back(std::make_shared<Loan>(Loan{source.host, source.bytes}));
   return std::make_shared<onnx::Weight>(
-      onnx::Weight{type.dtype, std::move(type.shape), read, false, hash_of(loans_.back()->bytes)});
+      onnx::Weight{type.dtype, std::move(type.shape), std::bind_front(&Loan::read, loans_.back()),
+                   false, hash_of(std::span<const std::byte>(source.host, source.bytes))});
 }
 
-void WeightReader::copy_borrowed() {
+void WeightReader::keep_borrowed(std::shared_ptr<SpillFile>& spill) {
   for (const std::shared_ptr<Loan>& loan : loans_) {
     if (loan.use_count() == 1) continue;  // No weight reads it any more.
-    loan->copy.assign(loan->bytes.begin(), loan->bytes.end());
-    loan->bytes = loan->copy;
+    const std::span bytes(std::exchange(loan->bytes, nullptr), loan->size);
+    if (bytes.size() >= kLeastSpilledBytes) {
+      if (!spill) spill = std::make_shared<SpillFile>();
+      if (const std::optional<size_t> start = spill->append(bytes)) {
+        loan->spill = spill;
+        loan->start = *start;
+        continue;
+      }
+    }
+    loan->copy.assign(bytes.begin(), bytes.end());
+    loan->bytes = loan->copy.data();
   }
   loans_.clear();
 }
 
 WeightReader::~WeightReader() {
-  for (const std::shared_ptr<Loan>& loan : loans_) loan->bytes = {};
+  for (const std::shared_ptr<Loan>& loan : loans_) loan->bytes = nullptr;
 }
 
 // Gives null for anything unusual, which ONNX Runtime then loads or rejects by its own rules.

@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "ep/ort.h"
+#include "ep/spill_file.h"
 #include "ep/supplied_weights.h"
 #include "onnx/model.h"
 
@@ -27,10 +28,11 @@ class WeightReader {
   WeightReader& operator=(const WeightReader&) = delete;
 
   // External data stays in its file, which is kept open. Anything else is borrowed from ONNX
-  // Runtime, and can be read only while this reader lives, unless `copy_borrowed` is called.
+  // Runtime, and can be read only while this reader lives, unless `keep_borrowed` is called.
   std::shared_ptr<onnx::Weight> read(const OrtValueInfo* initializer,
                                      const onnx::ValueInfo& declared);
-  void copy_borrowed();
+  // Large ones go to `spill`, which is made if it is null.
+  void keep_borrowed(std::shared_ptr<SpillFile>& spill);
 
  private:
   class File;
@@ -44,6 +46,7 @@ class WeightReader {
   SuppliedWeights& supplied_;
   std::filesystem::path model_path_;
   std::map<std::filesystem::path, std::shared_ptr<File>> files_;
+  std::vector<Owned<OrtValue>> fetched_;
   std::vector<std::shared_ptr<Loan>> loans_;
 };
 

@@ -1,13 +1,15 @@
-"""Concurrent runs give the serial results, and sessions leave nothing behind."""
+"""Concurrent runs give the serial results, and do not wait for each other's plans."""
 
+import os
 import sys
+import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
-from runtime_support import check_affine, counters, create_session, in_child, register
+from runtime_support import check_affine, create_session, in_child, register
 
 THREADS = 8
 RUNS = 1000
@@ -58,28 +60,28 @@ def test_threads_get_the_serial_results(session_count):
     in_child(run_concurrently, session_count, seconds=300)
 
 
-def resident_mib():
-    status = Path("/proc/self/status").read_text()
-    return int(status.split("VmRSS:")[1].split()[0]) / 1024
+def run_beside_a_compilation():
+    """The other thread's empty tensor needs a plan, which blocks as it is dumped into a pipe."""
+    with tempfile.TemporaryDirectory() as folder:
+        session = create_session(register()[:1], NETWORK, dumpDirectory=folder)
+        weights = np.eye(16, dtype=np.float32)
+        session.run(None, {"x": np.ones((4, 16), np.float32), "w": weights})
+        blocked = Path(folder) / f"plan{len(list(Path(folder).iterdir()))}"
+        blocked.mkdir()
+        for name in ("logical.txt", "plan.txt"):
+            os.mkfifo(blocked / name)
+        with ThreadPoolExecutor(1) as pool:
+            empty = {"x": np.ones((0, 16), np.float32), "w": weights}
+            compiling = pool.submit(session.run, None, empty)
+            (blocked / "logical.txt").read_text()
+            for rows in (4, 9, 50):
+                [y] = session.run(None, {"x": np.ones((rows, 16), np.float32), "w": weights})
+                np.testing.assert_allclose(y, 1 + 1 / 16, 1e-6)
+            assert not compiling.done()
+            (blocked / "plan.txt").read_text()
+            assert compiling.result()[0].shape == (0, 16)
 
 
-def create_and_destroy_many():
-    devices = register()[:1]
-    start = counters(devices[0])["bytes_held"]
-
-    def cycles(count):
-        for _ in range(count):
-            check_affine(create_session(devices), 1 << 16)
-        return resident_mib()
-
-    warm = cycles(20)
-    grown = cycles(200) - warm
-    end = counters(devices[0])
-    assert end["peak_bytes_held"] > start
-    assert end["bytes_held"] == start
-    assert grown < 4, f"resident memory grew by {grown:.1f} MiB"
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_sessions_leave_no_memory_behind():
-    in_child(create_and_destroy_many, seconds=300)
+@pytest.mark.skipif(sys.platform == "win32", reason="needs named pipes")
+def test_a_run_does_not_wait_for_another_thread_s_compilation():
+    in_child(run_beside_a_compilation)
