@@ -13,9 +13,9 @@ constexpr int kWidth = 8;
 
 // Its input is value 0, of shape [rows, kWidth].
 struct SmallModel : onnx::Model {
-  SmallModel() {
+  explicit SmallModel(int64_t rows = -1) {
     values.push_back(
-        {.dtype = DType::F32, .shape = {{{.size = -1, .name = "rows"}, {.size = kWidth}}}});
+        {.dtype = DType::F32, .shape = {{{.size = rows, .name = "rows"}, {.size = kWidth}}}});
     inputs = {0};
   }
 
@@ -47,20 +47,29 @@ struct SmallModel : onnx::Model {
 // There are enough steps for their shaders to be generated on several threads.
 TEST(Plan, LikeLayersGetOneShaderAndTakeTurnsInTwoBuffers) {
   constexpr int kLayers = 40;
-  SmallModel model;
+  SmallModel model(50);
   for (int layer = 0; layer < kLayers; ++layer) model.add("Softmax", {layer});
   const Plan plan = model.plan(50);
 
   EXPECT_EQ(plan.steps.size(), kLayers);
   EXPECT_EQ(plan.shaders.size(), 1);
   EXPECT_EQ(plan.slots.size(), 2);
+}
+
+TEST(Plan, ServesAnyValueOfAnOpenSizeAndOneVariantRunsForEach) {
+  SmallModel model;
+  model.add("Softmax", {0});
+  const Plan plan = model.plan(50);
   std::vector<int64_t> sizes;
-  EXPECT_TRUE(plan.sizes.evaluate(std::vector<int64_t>{60, kWidth}, sizes));
+  for (int64_t rows = 1; rows < 1'000'000; rows += 1 + rows / 3) {
+    ASSERT_TRUE(plan.sizes.evaluate(std::vector<int64_t>{rows, kWidth}, sizes));
+    EXPECT_EQ(std::ranges::count_if(plan.steps, [&](const Step& s) { return sizes[s.when]; }), 1);
+  }
   EXPECT_FALSE(plan.sizes.evaluate(std::vector<int64_t>{50, kWidth + 1}, sizes));
 }
 
 TEST(Plan, StepsDependOnlyOnWhatTheyRead) {
-  SmallModel model;
+  SmallModel model(5);
   const int left = model.add("Softmax", {model.add("Softmax", {0})});
   const int right = model.add("LogSoftmax", {model.add("LogSoftmax", {0})});
   model.add("Softmax",

@@ -92,10 +92,12 @@ void set_scale(Axis& axis, double scale) {
                        : scaled_size(axis.input, bits_of(static_cast<float>(scale)));
 }
 
-void set_scale_bits(Axis& axis, const Dim& bits, const Settings& settings) {
+void set_scale_bits(Axis& axis, int rank, const Dim& bits, const Settings& settings) {
+  // A batch or the channels will keep a scale of 1, and TensorFlow's modes treat it apart.
+  const bool one_matters = (axis.index < 2 && rank > 2) || settings.transform.starts_with("tf_");
   // The last two need the scale as a fraction.
-  if (bits.is_constant() || bits == bits_of(1) || bits <= bits_of(1e-9F) || bits >= bits_of(1e9F) ||
-      settings.antialias || settings.transform == "half_pixel_symmetric") {
+  if (bits.is_constant() || (one_matters && bits == bits_of(1)) || bits <= bits_of(1e-9F) ||
+      bits >= bits_of(1e9F) || settings.antialias || settings.transform == "half_pixel_symmetric") {
     return set_scale(axis, std::bit_cast<float>(static_cast<int32_t>(bits.pin())));
   }
   axis.scale = bitcast(Type::F32, cast(Type::I32, bits));
@@ -146,7 +148,7 @@ std::vector<Axis> axes_to_resize(Lowering& c, const Settings& settings) {
     if (scales.empty()) scales = c.float_bits(c.input(settings.legacy ? 1 : 2));
     require(scales.size() == axes.size(), "scales has {} values, not {}", scales.size(),
             axes.size());
-    for (size_t i = 0; i < axes.size(); ++i) set_scale_bits(axes[i], scales[i], settings);
+    for (size_t i = 0; i < axes.size(); ++i) set_scale_bits(axes[i], x.rank(), scales[i], settings);
   }
   if (settings.crops()) {
     require_shape(c.input(1), {2 * axes.size()}, "roi");
