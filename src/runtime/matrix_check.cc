@@ -41,6 +41,10 @@ onnx::Model build_model() {
   add("Softmax", {kScores}, kWeights);
   add("MatMul", {kWeights, kValueRows}, kAttended);
   add("MatMul", {kKeyColumns, kValueRows}, kProduct);
+  // Declared, so that only the kernels for these sizes are compiled.
+  model.values[kQueries].shape = {{{kRows}, {kDepth}}};
+  model.values[kKeyColumns].shape = {{{kDepth}, {kKeys}}};
+  model.values[kValueRows].shape = {{{kKeys}, {kDepth}}};
   model.inputs = {kQueries, kKeyColumns, kValueRows};
   model.outputs = {kAttended, kProduct};
   return model;

@@ -8,8 +8,8 @@ from collections import Counter
 
 import onnxruntime as ort
 import pytest
+from boundary_graphs import RandomModel
 from boundary_support import ALL_LEVELS, FORMS, OnGpu, assert_same, on_cpu, stored
-from random_graphs import RandomModel
 
 from child_process import in_child
 
