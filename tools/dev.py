@@ -16,6 +16,7 @@ if sys.version_info < (3, 11):
 import lint
 import native
 from plan_diff import command as plan_diff
+from shader_check import command as shader_check
 from vulkan import vulkan_environment
 from workspace import BUILD, ROOT, VENV, VirtualEnvironment, prepended, run
 
@@ -57,6 +58,8 @@ def test(arguments: list[str]) -> None:
     native.build()
     env = runtime_environment()
     run("ctest", "--test-dir", native.BUILD_FOLDER, "--output-on-failure", "-j2", env=env)
+    if sys.platform == "linux" and not arguments:
+        check_shaders([])
     run(VENV.python, "-m", "pytest", "-n2", *arguments, env=env)
     if not arguments:
         test_oldest(list(NOT_BY_DEFAULT))
@@ -102,6 +105,11 @@ def bench(arguments: list[str]) -> None:
 def diff_plans(arguments: list[str]) -> None:
     """compare every plan and shader of a corpus with another commit's; needs no GPU"""
     plan_diff.diff_plans(arguments, MODELS_VENV)
+
+
+def check_shaders(arguments: list[str]) -> None:
+    """compile sample shaders as Direct3D 12, Metal and Vulkan would; --all for the whole corpus"""
+    shader_check.check_shaders(arguments, MODELS_VENV)
 
 
 def build(targets: list[str]) -> None:
@@ -151,6 +159,7 @@ COMMANDS = {
     "sanitize": sanitize,
     "bench": bench,
     "diff-plans": diff_plans,
+    "check-shaders": check_shaders,
     "build": build,
     "lint": check,
     "format": reformat,
@@ -161,7 +170,7 @@ COMMANDS = {
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__,
-        epilog="\n".join(f"  {name:13}{command.__doc__}" for name, command in COMMANDS.items()),
+        epilog="\n".join(f"  {name:15}{command.__doc__}" for name, command in COMMANDS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("command", choices=COMMANDS)

@@ -69,7 +69,7 @@ def check_sources() -> None:
 def check_built_sources() -> None:
     """The checks that need the build's toolchain, flags and generated files."""
     _cargo("fmt", "--check")
-    _cargo("clippy", "--locked", "--quiet", "--", "--deny", "warnings")
+    _cargo("clippy", "--locked", "--lib", "--examples", "--quiet", "--", "--deny", "warnings")
     if sys.platform != "win32":
         structure.check_files_compile_alone(ROOT / "src", native.BUILD_FOLDER)
     database = json.loads((native.BUILD_FOLDER / "compile_commands.json").read_bytes())

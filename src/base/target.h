@@ -14,8 +14,12 @@ struct Target {
   bool f16 = false;
   bool i64 = false;
   bool byte_dots = false;  // whether a dot product of four bytes is one instruction
-  int subgroup_size = 0;   // 0 where there are no subgroups, or their size is only a range
+  int subgroup_size = 0;   // 0 where there are no subgroups
   int matrix_tile = 0;     // edge of a cooperative matrix; nonzero needs f16 and a subgroup size
+  // Whether the driver may join several subgroups of that size into one. Rules out matrices.
+  bool wider_subgroups = false;
+  bool scalar_tiles = false;    // whether matrices load only from arrays of scalars
+  bool assumes_finite = false;  // whether the shader compiler may take every float for finite
   int max_storage_buffers = 8;
   int max_workgroup_bytes = 16384;
   int max_workgroup_threads = 256;
@@ -31,10 +35,10 @@ struct Target {
   int groups_to_fill(int each) const { return each * compute_units * 15 / 16; }
 
   Hash hash() const {
-    const auto& [a, b, c, d, e, f, g, h, i, j, k, l, m] = *this;
+    const auto& [a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p] = *this;
     Hash hash;
     for (const int64_t member :
-         std::initializer_list<int64_t>{a, b, c, d, e, f, g, h, i, j, k, l, m})
+         std::initializer_list<int64_t>{a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p})
       hash.add(member);
     return hash;
   }

@@ -163,6 +163,7 @@ Options parse_options(const std::map<std::string, std::string, std::less<>>& con
   options.keep_buffers = reader.flag("preserveDevice");
   options.disabled_features =
       reader.list("disableFeatures", ',', {"f16", "i64", "subgroups", "matrices", "immediates"});
+  options.imitated_backend = reader.choice("imitateBackend", {"D3D12", "Metal"});
   options.f16_products = reader.flag("enableF16Products");
   options.minimum_limits = reader.flag("minimumLimits");
   options.max_storage_buffers = reader.integer("maxStorageBuffers", 4);
@@ -182,7 +183,15 @@ Target restrict_target(Target target, const Options& options) {
   if (disabled.contains("i64")) target.i64 = false;
   if (disabled.contains("subgroups")) target.subgroup_size = 0;
   if (disabled.contains("immediates")) target.max_immediate_bytes = 0;
-  if (disabled.contains("matrices") || !target.f16 || target.subgroup_size == 0) {
+  if (options.imitated_backend == "Metal") {
+    target.scalar_tiles = target.assumes_finite = true;
+    target.byte_dots = false;
+  } else if (options.imitated_backend == "D3D12") {
+    if (target.subgroup_size > 4) target.subgroup_size /= 2;
+    target.wider_subgroups = true;
+  }
+  if (disabled.contains("matrices") || !target.f16 || target.subgroup_size == 0 ||
+      target.wider_subgroups) {
     target.matrix_tile = 0;
   }
   if (options.minimum_limits) {

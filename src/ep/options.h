@@ -20,6 +20,7 @@ struct Options {
   std::set<std::string> cpu_nodes;
   bool keep_buffers = false;
   std::set<std::string> disabled_features;
+  std::string imitated_backend;
   bool f16_products = false;
   bool minimum_limits = false;
   int64_t max_storage_buffers = 0;  // 0 for the adapter's own

@@ -11,15 +11,36 @@
 namespace fuselage::gpu {
 namespace {
 
+// Where it can, the bridge has already narrowed Vulkan's range of sizes to one.
+void describe_subgroups(const FbAdapterInfo& info, Target& target) {
+  constexpr uint32_t kIntel = 0x8086;
+  const std::string_view backend = info.backend;
+  uint32_t least = info.subgroup_min;
+  uint32_t most = info.subgroup_max;
+  if (least == 0) return;
+  // wgpu gives one range for every GPU under Metal.
+  if (backend == "metal" && std::string_view(info.name).starts_with("Apple")) least = most = 32;
+  // Intel's compilers choose from 8 to 32 for each shader, whatever range Direct3D reports.
+  if (backend == "dx12" && info.vendor_id == kIntel) {
+    least = std::min(least, 8U);
+    most = std::max(most, 32U);
+  }
+  target.subgroup_size = static_cast<int>(least);
+  target.wider_subgroups = most > least;
+}
+
 Target target_of(const FbAdapterInfo& info, AdapterKind kind) {
   const auto as_int = [](uint32_t limit) { return static_cast<int>(std::min(limit, 1U << 30)); };
   Target target;
   target.f16 = info.f16 != 0;
   target.i64 = info.i64 != 0;
-  // WebGPU does not say. Metal spells it out, as does Direct3D's old compiler, which lacks f16.
-  target.byte_dots = target.f16 && std::string_view(info.backend) != "metal";
-  target.subgroup_size = info.subgroup_min == info.subgroup_max ? as_int(info.subgroup_min) : 0;
-  target.matrix_tile = target.f16 && target.subgroup_size > 0 ? as_int(info.matrix_tile) : 0;
+  const bool metal = std::string_view(info.backend) == "metal";
+  // WebGPU does not say. Metal spells it out, and DXC crashes on the way that naga writes it.
+  target.byte_dots = target.f16 && !metal && std::string_view(info.backend) != "dx12";
+  target.scalar_tiles = target.assumes_finite = metal;
+  describe_subgroups(info, target);
+  const bool exact_subgroups = target.subgroup_size > 0 && !target.wider_subgroups;
+  target.matrix_tile = target.f16 && exact_subgroups ? as_int(info.matrix_tile) : 0;
   target.max_storage_buffers = as_int(info.max_storage_buffers);
   target.max_workgroup_bytes = as_int(info.max_workgroup_bytes);
   target.max_workgroup_threads = as_int(info.max_workgroup_threads);

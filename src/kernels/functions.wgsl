@@ -5,13 +5,22 @@ fn group_index(id: vec3<u32>) -> u32 {
   return id.y * ${GROUPS_PER_ROW} + id.x;
 }
 
+// A compiler that takes all floats for finite drops what leads to a constant infinity or NaN.
+fn hidden_bits(bits: u32) -> u32 {
+#if ASSUMES_FINITE
+  return bits ^ u32(${UNKNOWN_ZERO});
+#else
+  return bits;
+#end
+}
+
 fn from_bits(bits: u32) -> f32 {
-  return bitcast<f32>(bits);
+  return bitcast<f32>(hidden_bits(bits));
 }
 
 // By its bits, since compilers may assume that floats are never NaN.
 fn is_nan(x: f32) -> bool {
-  return (bitcast<u32>(x) & 0x7fffffff) > 0x7f800000;
+  return (hidden_bits(bitcast<u32>(x)) & 0x7fffffff) > 0x7f800000;
 }
 
 fn div_u32(a: u32, b: u32) -> u32 {

@@ -38,6 +38,9 @@ KernelWriter::KernelWriter(const Cluster& cluster, const Node& variant, const Me
   }
   set("F16", static_cast<int>(target.f16));
   set("I64", static_cast<int>(target.i64));
+  set("SCALAR_TILES", static_cast<int>(target.scalar_tiles));
+  set("ASSUMES_FINITE", static_cast<int>(target.assumes_finite));
+  if (target.assumes_finite) set("UNKNOWN_ZERO", draft_.parameters.name_of(0));
   set("GROUPS_PER_ROW", kGroupsPerRow);
 }
 

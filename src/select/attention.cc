@@ -24,17 +24,23 @@ bool suits_fused_kernels(const Attention& a) {
          max(a.depth, a.value_depth) <= kMaxDepth;
 }
 
+// On matrix units, the threads that share a query each take eight columns at a time.
+int columns_per_step(const Target& target) { return 8 * target.subgroup_size / target.matrix_tile; }
+
+int fewest_matrix_keys(const Target& target) {
+  return std::max(2 * target.matrix_tile, columns_per_step(target));
+}
+
 // The quickest first, where there are enough workgroups.
 std::vector<Blocks> block_candidates(DType dtype, const Attention& a, const Target& target) {
   std::vector<Blocks> blocks;
   const int unit = target.matrix_tile;
   const bool halves = dtype == DType::F16 || (dtype == DType::F32 && target.f16_products);
-  // The threads that share a query each take whole vectors of a fragment's row.
-  if (halves && unit > 0 && target.subgroup_size >= unit &&
-      8 * target.subgroup_size <= unit * unit) {
-    for (const int keys : {4 * unit, 2 * unit}) {
+  if (halves && unit > 0 && target.subgroup_size >= unit) {
+    for (const int keys : {2 * fewest_matrix_keys(target), fewest_matrix_keys(target)}) {
       blocks.push_back({true, kSubgroups * unit, keys, round_up(a.depth, 16),
-                        round_up(a.value_depth, 16), kSubgroups * target.subgroup_size});
+                        round_up(a.value_depth, std::max(16, columns_per_step(target))),
+                        kSubgroups * target.subgroup_size});
     }
   }
   for (const int queries : {64, 32, 16})
@@ -48,7 +54,7 @@ Dim pays(const Blocks& blocks, const Attention& a, const Target& target) {
   // Short blocks of keys let more workgroups share a compute unit, which pays when there are
   // enough.
   if (blocks.matrix_units)
-    return blocks.keys == 2 * target.matrix_tile
+    return blocks.keys == fewest_matrix_keys(target)
                ? 1
                : 1 - at_least(a.batch * a.queries, target.matrix_tile * target.groups_to_fill(4));
   // More queries share each key that is read, but leave fewer workgroups.

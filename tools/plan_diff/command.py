@@ -4,6 +4,7 @@ import argparse
 import shutil
 import subprocess
 import sys
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -19,7 +20,7 @@ TESTS = ["tests/operators", "tests/language", "tests/core", "-k", "not random_gr
 PATHS = {"PYTHONPATH": f"{ROOT}:{ROOT}/tools"}
 
 
-def _build_dry_library(source: Path, folder: Path) -> Path:
+def build_dry_library(source: Path, folder: Path) -> Path:
     native.configure(folder, source, FUSELAGE_CARGO_DIR=native.BUILD_FOLDER / "cargo")
     run("cmake", "--build", folder, "--target", "dry_library", "--parallel", str(CORES))
     return next(folder.glob("*dry_library.*"))
@@ -30,10 +31,10 @@ def _library_of(commit: str) -> Path:
     if not source.exists():
         run("git", "clone", "--quiet", "--shared", "--no-checkout", ROOT, source)
         run("git", "-C", source, "checkout", "--quiet", commit)
-    return _build_dry_library(source, FOLDER / commit / "build")
+    return build_dry_library(source, FOLDER / commit / "build")
 
 
-def _record_corpus(library: Path, models: VirtualEnvironment | None) -> None:
+def record_corpus(library: Path, models: VirtualEnvironment | None) -> None:
     if not any(CORPUS.glob("test_*")):
         env = {"FUSELAGE_CORPUS": str(CORPUS), "FUSELAGE_LIBRARY": str(library)}
         env |= PATHS | {"FUSELAGE_DRY_DEVICE": "lavapipe"}
@@ -45,14 +46,14 @@ def _record_corpus(library: Path, models: VirtualEnvironment | None) -> None:
         run(models.python, "-m", "plan_diff.record_networks", CORPUS, env=PATHS)
 
 
-def _generate(library: Path, output: Path) -> Path:
+def generate(library: Path, corpus: Path, output: Path, devices: Iterable[str] = DEVICES) -> Path:
     def for_device(device: str) -> None:
         env = PATHS | {"FUSELAGE_DRY_DEVICE": device}
-        run(VENV.python, "-m", "plan_diff.generate", library, CORPUS, output / device, env=env)
+        run(VENV.python, "-m", "plan_diff.generate", library, corpus, output / device, env=env)
 
     shutil.rmtree(output, ignore_errors=True)
     with ThreadPoolExecutor(CORES) as pool:
-        list(pool.map(for_device, DEVICES))
+        list(pool.map(for_device, devices))
     return output
 
 
@@ -66,8 +67,8 @@ def diff_plans(arguments: list[str], models: VirtualEnvironment) -> None:
     VENV.require("build", "demo", "test")
     command = ["git", "rev-parse", "--short", chosen.commit]
     commit = subprocess.check_output(command, cwd=ROOT, text=True).strip()
-    ours = _build_dry_library(ROOT, native.BUILD_FOLDER)
-    _record_corpus(ours, None if chosen.tests_only else models)
-    before = _generate(_library_of(commit), FOLDER / "before")
-    if compare(before, _generate(ours, FOLDER / "after"), FOLDER / "plans.diff"):
+    ours = build_dry_library(ROOT, native.BUILD_FOLDER)
+    record_corpus(ours, None if chosen.tests_only else models)
+    before = generate(_library_of(commit), CORPUS, FOLDER / "before")
+    if compare(before, generate(ours, CORPUS, FOLDER / "after"), FOLDER / "plans.diff"):
         sys.exit(1)

@@ -36,6 +36,26 @@ FbAdapterInfo described_device(std::string_view name) {
   info.max_workgroup_threads = 1024;
   info.max_immediate_bytes = 256;
   info.compute_units = nvidia ? 132 : 0;
+  if (name == "d3d12") {  // a Radeon, whose subgroups have either of two sizes
+    std::strcpy(info.backend, "dx12");
+    info.subgroup_min = 32;
+    info.subgroup_max = 64;
+    info.matrix_tile = 0;
+    info.max_immediate_bytes = 128;
+    info.max_binding_bytes = 2048 * kMiB - 4;
+  } else if (name == "d3d12-nvidia") {
+    info = described_device("d3d12");
+    info.subgroup_max = info.subgroup_min;
+  } else if (name == "apple") {
+    std::strcpy(info.name, "Apple, described");
+    std::strcpy(info.backend, "metal");
+    info.kind = 1;
+    info.subgroup_min = 4;
+    info.subgroup_max = 64;
+    info.max_storage_buffers = 29;
+    info.max_immediate_bytes = 4096;
+    info.max_binding_bytes = info.max_buffer_bytes = 4096 * kMiB - 4;
+  }
   return info;
 }
 

@@ -75,7 +75,7 @@ class FusedAttention : public Kernel {
       kernel.set("KEY_OCTETS", blocks_.keys / 8 / parts);
       // The result is drained through the scores' memory, in rounds that fit it.
       int round = blocks_.keys / unit;
-      while (blocks_.value_depth / unit % round != 0) --round;
+      while (blocks_.value_depth / unit % round != 0 || round * unit % (8 * parts) != 0) --round;
       kernel.set("ROUND_UNITS", round);
       kernel.set("ROUNDS", blocks_.value_depth / unit / round);
       kernel.set("ROUND_OCTETS", round * unit / 8 / parts);

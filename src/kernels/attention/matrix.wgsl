@@ -1,9 +1,7 @@
 // Attention with an online softmax, on matrix units. Each subgroup owns UNIT queries, and PARTS
 // threads share each of them.
 #include attention/softmax.wgsl
-alias Left = coop_mat${UNIT}x${UNIT}<f16, A>;
-alias Right = coop_mat${UNIT}x${UNIT}<f16, B>;
-alias Sum = coop_mat${UNIT}x${UNIT}<f32, C>;
+#include matrix_memory.wgsl
 
 // Fragments can be scaled by row only through memory. So a query's peak follows its scores only
 // when they pass it by this much, which still keeps the weights within the range of f16.
@@ -19,17 +17,12 @@ const SUM_STRIDE = ${KEYS}u / 4 + 1;
 const VALUES = ${KEYS} * KEY_STRIDE;
 const WEIGHTS = VALUES + ${KEYS} * VALUE_STRIDE;
 
-// Holds the queries at first, then a block's keys, values and weights.
-var<workgroup> tile: array<vec4<f16>, max(${QUERIES} * KEY_STRIDE, WEIGHTS + ${QUERIES} * WEIGHT_STRIDE)>;
-// A line for each query, which only its subgroup uses.
-var<workgroup> sums: array<vec4<f32>, ${QUERIES} * SUM_STRIDE>;
+// The halves are the queries at first, then a block's keys, values and weights.
+const HALF_QUADS = max(${QUERIES} * KEY_STRIDE, WEIGHTS + ${QUERIES} * WEIGHT_STRIDE);
+// The floats are a line of sums for each query, which only its subgroup uses.
+const FLOAT_QUADS = ${QUERIES} * SUM_STRIDE;
 // One more than the number of the latest block in which a query's peak moved.
 var<workgroup> moved: u32;
-
-fn put(at: u32, loaded: vec4<u32>) {
-  tile[at] = bitcast<vec4<f16>>(loaded.xy);
-  tile[at + 1] = bitcast<vec4<f16>>(loaded.zw);
-}
 
 fn put_line(item: u32, loaded: vec4<u32>) {
   put(item / KEY_VECTORS * KEY_STRIDE + item % KEY_VECTORS * 2, loaded);
@@ -80,7 +73,7 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
 #end
   workgroupBarrier();
 #repeat d DEPTH_UNITS
-  let query${d} = coopLoadT<Left>(&tile[top * KEY_STRIDE + ${d} * ${UNIT} / 4], KEY_STRIDE);
+  let query${d} = coopLoadT<Left>(&halves[(top * KEY_STRIDE + ${d} * ${UNIT} / 4) * CELLS], KEY_STRIDE * CELLS);
 #end
   var peak = LOWEST;
   var total = 0.0;
@@ -117,11 +110,11 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
 #end
 #repeat d DEPTH_UNITS
 #repeat k KEY_UNITS
-      products${k} = coopMultiplyAdd(query${d}, coopLoad<Right>(&tile[${k} * ${UNIT} * KEY_STRIDE + ${d} * ${UNIT} / 4], KEY_STRIDE), products${k});
+      products${k} = coopMultiplyAdd(query${d}, coopLoad<Right>(&halves[(${k} * ${UNIT} * KEY_STRIDE + ${d} * ${UNIT} / 4) * CELLS], KEY_STRIDE * CELLS), products${k});
 #end
 #end
 #repeat k KEY_UNITS
-      coopStoreT(products${k}, &sums[top * SUM_STRIDE + ${k} * ${UNIT} / 4], SUM_STRIDE);
+      coopStoreT(products${k}, &floats[(top * SUM_STRIDE + ${k} * ${UNIT} / 4) * CELLS], SUM_STRIDE * CELLS);
 #end
       subgroupBarrier();
 
@@ -129,7 +122,7 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
 #repeat o KEY_OCTETS
 #repeat h 2
       let quad${o}_${h} = (${o} * ${PARTS} + part) * 2 + ${h};
-      let score${o}_${h} = score(batch, query, block * (${KEYS} / 4) + quad${o}_${h}, sums[row * SUM_STRIDE + quad${o}_${h}]);
+      let score${o}_${h} = score(batch, query, block * (${KEYS} / 4) + quad${o}_${h}, floats_at(row * SUM_STRIDE + quad${o}_${h}));
       highest = max(highest, largest(score${o}_${h}));
 #end
 #end
@@ -147,7 +140,7 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
 #repeat h 2
       let weight${o}_${h} = exp(score${o}_${h} - peak);
       total += dot(weight${o}_${h}, vec4(1.0));
-      tile[WEIGHTS + row * WEIGHT_STRIDE + quad${o}_${h}] = vec4<f16>(weight${o}_${h});
+      put_halves(WEIGHTS + row * WEIGHT_STRIDE + quad${o}_${h}, vec4<f16>(weight${o}_${h}));
 #end
 #end
 
@@ -164,15 +157,15 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
     }
 #repeat r ROUNDS
 #repeat u ROUND_UNITS
-    coopStoreT(result${r}_${u}, &sums[top * SUM_STRIDE + ${u} * ${UNIT} / 4], SUM_STRIDE);
+    coopStoreT(result${r}_${u}, &floats[(top * SUM_STRIDE + ${u} * ${UNIT} / 4) * CELLS], SUM_STRIDE * CELLS);
 #end
     subgroupBarrier();
     for (var quad = part; quad < ${ROUND_UNITS} * ${UNIT} / 4; quad += ${PARTS}) {
-      sums[row * SUM_STRIDE + quad] *= fade;
+      put_floats(row * SUM_STRIDE + quad, floats_at(row * SUM_STRIDE + quad) * fade);
     }
     subgroupBarrier();
 #repeat u ROUND_UNITS
-    result${r}_${u} = coopLoadT<Sum>(&sums[top * SUM_STRIDE + ${u} * ${UNIT} / 4], SUM_STRIDE);
+    result${r}_${u} = coopLoadT<Sum>(&floats[(top * SUM_STRIDE + ${u} * ${UNIT} / 4) * CELLS], SUM_STRIDE * CELLS);
 #end
     subgroupBarrier();
 #end
@@ -186,14 +179,14 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
 #repeat r ROUNDS
   subgroupBarrier();
 #repeat u ROUND_UNITS
-  coopStoreT(result${r}_${u}, &sums[top * SUM_STRIDE + ${u} * ${UNIT} / 4], SUM_STRIDE);
+  coopStoreT(result${r}_${u}, &floats[(top * SUM_STRIDE + ${u} * ${UNIT} / 4) * CELLS], SUM_STRIDE * CELLS);
 #end
   subgroupBarrier();
 #repeat o ROUND_OCTETS
   {
     let at = row * SUM_STRIDE + (${o} * ${PARTS} + part) * 2;
     store(batch, query, (${r} * ${ROUND_OCTETS} + ${o}) * ${PARTS} + part,
-          array(normalize_by(sums[at], total), normalize_by(sums[at + 1], total)));
+          array(normalize_by(floats_at(at), total), normalize_by(floats_at(at + 1), total)));
   }
 #end
 #end

@@ -326,7 +326,7 @@ Shader Emitter::finish() {
   for (size_t index = 0; index < outputs_.size(); ++index) bind_output(index);
   std::string code;
   for (const Accessor& accessor : draft_.accessors) code += print_accessor(accessor);
-  code += render(embedded_shader(draft_.file), draft_.values);
+  code += without_aliases(render(embedded_shader(draft_.file), draft_.values));
   shader_.wgsl = print_declarations() + library_for(code, draft_.values) + code;
   if (std::ssize(shader_.bindings) > target_.max_storage_buffers) {
     fail(ErrorKind::Unsupported,

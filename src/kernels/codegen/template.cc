@@ -1,5 +1,6 @@
 #include "kernels/codegen/template.h"
 
+#include <cctype>
 #include <span>
 #include <vector>
 
@@ -74,7 +75,33 @@ void expand(Lines lines, TemplateValues& values, std::string& out) {
   }
 }
 
+void replace_word(std::string& text, const std::string& word, const std::string& by) {
+  const auto continues = [&](size_t at) {
+    return at < text.size() &&
+           (std::isalnum(static_cast<unsigned char>(text[at])) != 0 || text[at] == '_');
+  };
+  for (size_t at = 0; (at = text.find(word, at)) != std::string::npos;) {
+    const bool whole = (at == 0 || !continues(at - 1)) && !continues(at + word.size());
+    if (whole) text.replace(at, word.size(), by);
+    at += whole ? by.size() : word.size();
+  }
+}
+
 }  // namespace
+
+std::string without_aliases(std::string wgsl) {
+  constexpr std::string_view kStart = "\nalias ";
+  constexpr std::string_view kEquals = " = ";
+  wgsl.insert(0, "\n");
+  for (size_t start; (start = wgsl.find(kStart)) != std::string::npos;) {
+    const size_t end = wgsl.find(';', start);
+    const std::string alias = wgsl.substr(start + kStart.size(), end - start - kStart.size());
+    wgsl.erase(start, end + 1 - start);
+    const size_t equals = alias.find(kEquals);
+    replace_word(wgsl, alias.substr(0, equals), alias.substr(equals + kEquals.size()));
+  }
+  return wgsl;
+}
 
 std::string render(std::string_view text, TemplateValues values) {
   std::vector<std::string_view> lines;

@@ -18,4 +18,8 @@ std::string_view embedded_shader(std::string_view name);
 // Lines that are only a comment are dropped.
 std::string render(std::string_view text, TemplateValues values);
 
+// Writes out each `alias` that starts a line. naga takes an alias for a type of its own, and then
+// defines that type's HLSL helpers twice.
+std::string without_aliases(std::string wgsl);
+
 }  // namespace fuselage

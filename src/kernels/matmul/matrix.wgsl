@@ -1,9 +1,6 @@
 // A product on matrix units: f16 operands, f32 sums. Each subgroup owns a block of fragments.
 #include matmul/items.wgsl
-alias Left = coop_mat${UNIT}x${UNIT}<f16, A>;
-alias Right = coop_mat${UNIT}x${UNIT}<f16, B>;
-alias Sum = coop_mat${UNIT}x${UNIT}<f32, C>;
-alias Loaded = vec4<u32>;
+#include matrix_memory.wgsl
 
 // In vec4. Lines are padded by 16 bytes, against bank conflicts.
 const SPREADS_LINES = ${THREADS} % 32 == 0;
@@ -16,19 +13,15 @@ const DRAIN_SIZE = ${UNIT} * DRAIN_STRIDE;
 const OCTETS = ${RUN}u * ${UNIT} / 8;
 const ACROSS = ${COLUMNS} / (${COLUMN_UNITS} * ${UNIT});
 
-var<workgroup> tiles: array<vec4<f16>, A_SIZE + B_SIZE>;
-var<workgroup> drain: array<vec4<f32>, ${THREADS} / ${SUBGROUP} * DRAIN_SIZE>;
+// The halves are the operands' tiles, and the floats a drain for each subgroup.
+const HALF_QUADS = A_SIZE + B_SIZE;
+const FLOAT_QUADS = ${THREADS} / ${SUBGROUP} * DRAIN_SIZE;
 
-fn put(at: u32, loaded: Loaded) {
-  tiles[at] = bitcast<vec4<f16>>(loaded.xy);
-  tiles[at + 1] = bitcast<vec4<f16>>(loaded.zw);
-}
-
-fn put_a(line: u32, vector: u32, loaded: Loaded) {
+fn put_a(line: u32, vector: u32, loaded: vec4<u32>) {
   put(line * A_STRIDE + vector * 2, loaded);
 }
 
-fn put_b(line: u32, vector: u32, loaded: Loaded) {
+fn put_b(line: u32, vector: u32, loaded: vec4<u32>) {
   put(A_SIZE + line * B_STRIDE + vector * 2, loaded);
 }
 
@@ -61,17 +54,17 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
 #repeat p RUNS
 #repeat q RUN
 #if B_ALONG_DEPTH
-      let right${p}_${q} = coopLoad<Right>(&tiles[A_SIZE + (column + (${p} * ${RUN} + ${q}) * ${UNIT}) * B_STRIDE + depth / 4], B_STRIDE);
+      let right${p}_${q} = coopLoad<Right>(&halves[(A_SIZE + (column + (${p} * ${RUN} + ${q}) * ${UNIT}) * B_STRIDE + depth / 4) * CELLS], B_STRIDE * CELLS);
 #else
-      let right${p}_${q} = coopLoadT<Right>(&tiles[A_SIZE + depth * B_STRIDE + column / 4 + (${p} * ${RUN} + ${q}) * ${UNIT} / 4], B_STRIDE);
+      let right${p}_${q} = coopLoadT<Right>(&halves[(A_SIZE + depth * B_STRIDE + column / 4 + (${p} * ${RUN} + ${q}) * ${UNIT} / 4) * CELLS], B_STRIDE * CELLS);
 #end
 #end
 #end
 #repeat i ROW_UNITS
 #if A_ALONG_DEPTH
-      let left${i} = coopLoadT<Left>(&tiles[(row + ${i} * ${UNIT}) * A_STRIDE + depth / 4], A_STRIDE);
+      let left${i} = coopLoadT<Left>(&halves[((row + ${i} * ${UNIT}) * A_STRIDE + depth / 4) * CELLS], A_STRIDE * CELLS);
 #else
-      let left${i} = coopLoad<Left>(&tiles[depth * A_STRIDE + row / 4 + ${i} * ${UNIT} / 4], A_STRIDE);
+      let left${i} = coopLoad<Left>(&halves[(depth * A_STRIDE + row / 4 + ${i} * ${UNIT} / 4) * CELLS], A_STRIDE * CELLS);
 #end
 #repeat p RUNS
 #repeat q RUN
@@ -104,7 +97,7 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
 #repeat p RUNS
     if (turn == ${i} * ${RUNS} + ${p}) {
 #repeat q RUN
-      coopStoreT(sum${i}_${p}_${q}, &drain[subgroup * DRAIN_SIZE + ${q} * ${UNIT} / 4], DRAIN_STRIDE);
+      coopStoreT(sum${i}_${p}_${q}, &floats[(subgroup * DRAIN_SIZE + ${q} * ${UNIT} / 4) * CELLS], DRAIN_STRIDE * CELLS);
 #end
 #repeat s DRAIN_STEPS
       words${s} = fetched${i}_${p}_${s};
@@ -135,6 +128,6 @@ fn finish(part: u32, step: u32, lane: u32, batch: u32, row: u32, octet: u32, wor
   if ((step + 1) * ${SUBGROUP} <= ${UNIT} * OCTETS || lane + step * ${SUBGROUP} < ${UNIT} * OCTETS) {
     let mine = octet_of(step, lane);
     let at = part * DRAIN_SIZE + mine.x * DRAIN_STRIDE + mine.y * 2;
-    store(batch, row + mine.x, octet + mine.y, array(drain[at], drain[at + 1]), words);
+    store(batch, row + mine.x, octet + mine.y, array(floats_at(at), floats_at(at + 1)), words);
   }
 }

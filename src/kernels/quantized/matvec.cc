@@ -1,5 +1,7 @@
 #include "kernels/quantized/matvec.h"
 
+#include <bit>
+
 #include "base/error.h"
 #include "graph/views.h"
 #include "kernels/writer.h"
@@ -64,7 +66,9 @@ class QuantizedVectorProduct : public Kernel {
     kernel.set("STEPS", teams.steps);
     kernel.set("TURNS", ceil_div(pass_octets, teams.threads));
     kernel.set("SUBGROUP", teams.subgroup);
-    kernel.set("SUBGROUPS", static_cast<int>(teams.subgroup > 1));
+    kernel.set("EXACT_SUBGROUPS",
+               static_cast<int>(teams.subgroup > 1 && !kernel.target().wider_subgroups));
+    kernel.set("SHUFFLES", std::countr_zero(static_cast<unsigned>(teams.subgroup)));
     kernel.set("ROWS", teams.rows);
     kernel.set("COLUMNS", teams.columns);
     kernel.set("MATRICES", matrices);

@@ -18,12 +18,13 @@ var<workgroup> partial_squares: array<f32, ${THREADS} / ${SUBGROUP} * ${ROWS}>;
 #end
 
 @compute @workgroup_size(${THREADS})
-#if SUBGROUPS
+#if EXACT_SUBGROUPS
 fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(subgroup_id) part: u32,
         @builtin(subgroup_invocation_id) member: u32) {
 #else
-fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) part: u32) {
-  let member = 0u;
+fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) index: u32) {
+  let part = index / ${SUBGROUP};
+  let member = index % ${SUBGROUP};
 #end
   let group = group_index(id);
   if (group >= ${GROUPS}) {
@@ -124,18 +125,14 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) p
 #repeat r ROWS
 #repeat m MATRICES
 #repeat c COLUMNS
-#if SUBGROUPS
-  total${r}_${m}_${c} = subgroupAdd(total${r}_${m}_${c});
-#end
+  total${r}_${m}_${c} = part_sum(total${r}_${m}_${c});
   if (member == 0) {
     partial[part * SUMS + (${r} * ${MATRICES} + ${m}) * ${COLUMNS} + ${c}] = total${r}_${m}_${c};
   }
 #end
 #end
 #if NORMALIZES
-#if SUBGROUPS
-  squares${r} = subgroupAdd(squares${r});
-#end
+  squares${r} = part_sum(squares${r});
   if (member == 0) {
     partial_squares[part * ${ROWS} + ${r}] = squares${r};
   }
@@ -159,6 +156,19 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) p
 #end
     store(first_row + row, first_column / 2 + pair, totals * norm_factor(squares));
   }
+}
+
+// Over SUBGROUP neighbouring threads, which may be only some of a real subgroup.
+fn part_sum(own: f32) -> f32 {
+#if EXACT_SUBGROUPS
+  return subgroupAdd(own);
+#else
+  var total = own;
+#repeat i SHUFFLES
+  total += subgroupShuffleXor(total, 1u << ${i});
+#end
+  return total;
+#end
 }
 
 fn team_sum(line: u32, column: u32) -> f32 {

@@ -65,6 +65,8 @@ class Rows : public Kernel {
     kernel.set("FAN_IN", fan_in);
     kernel.set("SUBGROUP", subgroup);
     kernel.set("SUBGROUPS", static_cast<int>(subgroup > 0));
+    kernel.set("EXACT_SUBGROUPS",
+               static_cast<int>(subgroup > 0 && !kernel.target().wider_subgroups));
     kernel.set("SHUFFLES", std::countr_zero(static_cast<uint64_t>(fan_in)));
     kernel.set("CACHED", cached);
     kernel.set("STAGES", reducers_.size());

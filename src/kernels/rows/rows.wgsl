@@ -12,12 +12,13 @@ fn bundle(chunk: Chunk, statistics: vec4<f32>) -> array<vec4<f32>, 2> {
 }
 
 @compute @workgroup_size(${THREADS})
-#if SUBGROUPS
+#if EXACT_SUBGROUPS
 fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(subgroup_id) subgroup: u32,
         @builtin(subgroup_invocation_id) member: u32) {
   let thread = subgroup * ${SUBGROUP} + member;
 #else
 fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
+  let member = thread % ${FAN_IN};
 #end
   let lane = thread % ${LANES};
   let first = thread - lane;

@@ -1,0 +1,85 @@
+//! `translate LANGUAGE FILE...` writes what wgpu and the bridge would make of each WGSL file beside
+//! it, or else the error, as FILE.LANGUAGE or FILE.error. It serves tools/shader_check.
+
+use naga::back::{hlsl, msl, spv};
+use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
+use naga::Module;
+use std::error::Error;
+
+type Outcome<T> = Result<T, Box<dyn Error>>;
+
+fn parse(wgsl: &str, capabilities: Capabilities) -> Outcome<(Module, ModuleInfo)> {
+    let module = naga::front::wgsl::parse_str(wgsl).map_err(|e| e.emit_to_string(wgsl))?;
+    let info = Validator::new(ValidationFlags::all(), capabilities)
+        .validate(&module)
+        .map_err(|e| e.emit_to_string(wgsl))?;
+    Ok((module, info))
+}
+
+fn to_hlsl(wgsl: &str, shader_model: hlsl::ShaderModel) -> Outcome<Vec<u8>> {
+    let (module, info) = parse(wgsl, hlsl::supported_capabilities())?;
+    let options = hlsl::Options {
+        shader_model,
+        immediates_target: Some(hlsl::BindTarget {
+            space: 1,
+            ..Default::default()
+        }),
+        zero_initialize_workgroup_memory: false,
+        restrict_indexing: false,
+        force_loop_bounding: false,
+        ..Default::default()
+    };
+    let mut text = String::new();
+    hlsl::Writer::new(&mut text, &options, &Default::default()).write(&module, &info, None)?;
+    Ok(text.into())
+}
+
+fn to_msl(wgsl: &str) -> Outcome<Vec<u8>> {
+    let (module, info) = parse(wgsl, msl::supported_capabilities())?;
+    let options = msl::Options {
+        lang_version: (3, 0),
+        zero_initialize_workgroup_memory: false,
+        force_loop_bounding: false,
+        emit_int_div_checks: false,
+        ..Default::default()
+    };
+    let (text, _) = msl::write_string(&module, &info, &options, &Default::default())?;
+    Ok(text.into())
+}
+
+fn to_spirv(wgsl: &str) -> Outcome<Vec<u8>> {
+    let (module, info) = parse(wgsl, Capabilities::all())?;
+    let options = spv::Options {
+        lang_version: (1, 6),
+        flags: spv::WriterFlags::empty(),
+        zero_initialize_workgroup_memory: spv::ZeroInitializeWorkgroupMemoryMode::None,
+        force_loop_bounding: false,
+        emit_int_div_checks: false,
+        use_storage_input_output_16: false,
+        ..Default::default()
+    };
+    let words = spv::write_vec(&module, &info, &options, None)?;
+    Ok(words.iter().flat_map(|word| word.to_le_bytes()).collect())
+}
+
+fn translate(language: &str, wgsl: &str) -> Outcome<Vec<u8>> {
+    match language {
+        "cs_6_2" => to_hlsl(wgsl, hlsl::ShaderModel::V6_2),
+        "cs_6_8" => to_hlsl(wgsl, hlsl::ShaderModel::V6_8),
+        "metal" => to_msl(wgsl),
+        "spv" => to_spirv(wgsl),
+        _ => Err(format!("{language} is not a known language").into()),
+    }
+}
+
+fn main() -> Outcome<()> {
+    let mut arguments = std::env::args().skip(1);
+    let language = arguments.next().ok_or("name a language and files")?;
+    for path in arguments {
+        match translate(&language, &std::fs::read_to_string(&path)?) {
+            Ok(bytes) => std::fs::write(format!("{path}.{language}"), bytes)?,
+            Err(error) => std::fs::write(format!("{path}.error"), error.to_string())?,
+        }
+    }
+    Ok(())
+}

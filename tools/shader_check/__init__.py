@@ -1,0 +1,1 @@
+"""Checks generated shaders with the compilers of other back ends and GPUs, without those GPUs."""
