@@ -19,6 +19,8 @@ SMALL_DEVICES = {
     "plain": {"disableFeatures": "matrices,subgroups"},
     "minimal": {"disableFeatures": "f16,i64,subgroups,matrices,immediates", "minimumLimits": "1"},
 }
+# Those, and the forms that kernels take on other back ends.
+DEVICE_OPTIONS = SMALL_DEVICES | {name: {"imitateBackend": name} for name in ("D3D12", "Metal")}
 
 
 @functools.cache

@@ -5,6 +5,7 @@ import pytest
 from onnx import TensorProto
 
 from harness import (
+    DEVICE_OPTIONS,
     SMALL_DEVICES,
     Session,
     assert_close,
@@ -25,7 +26,7 @@ def expects_matrix_units(dtype, device):
     offered = "matrices" in metadata["features"]
     # The lavapipe that the test command installs has them, so they cannot go untested unnoticed.
     assert offered or not ("Mesa 26" in metadata["driver"] and "256 bits" in metadata["name"])
-    return offered and dtype == np.float16 and device == "full"
+    return offered and dtype == np.float16 and device in ("full", "Metal")
 
 
 def on_lavapipe():
@@ -43,7 +44,7 @@ def against_f32(nodes, inputs, weights, dtype, device, outputs="y"):
     reference = make_model(nodes, typed(inputs, np.float32), typed(weights, np.float32), outputs)
     expected = cpu_session(reference).run(None, typed(inputs, np.float32))
     model = make_model(nodes, typed(inputs, dtype), typed(weights, dtype), outputs)
-    session = Session(model, profile="1", **SMALL_DEVICES[device])
+    session = Session(model, profile="1", **DEVICE_OPTIONS[device])
     for actual, wanted in zip(session.run(typed(inputs, dtype)), expected, strict=True):
         assert_close(actual, wanted)
     return [dispatch["kernel"] for dispatch in session.report()["profile"]]
@@ -201,7 +202,9 @@ def test_reductions(shape, axes, dtype):
     )
 
 
-@pytest.mark.parametrize(("dtype", "device"), [(np.float32, "full"), (np.float16, "minimal")])
+@pytest.mark.parametrize(
+    ("dtype", "device"), [(np.float32, "full"), (np.float16, "minimal"), (np.float32, "D3D12")]
+)
 @pytest.mark.parametrize("shape", [(7, 3), (5, 197), (1030, 36), (3, 1028), (2, 9001)])
 def test_rows(shape, dtype, device):
     nodes = [node("Softmax", "x", "soft"), node("LayerNormalization", "x,scale,bias", "norm")]
@@ -268,8 +271,13 @@ def test_attention_takes_more_queries_at_once_as_heads_grow(heads, queries):
     assert kernel.startswith(f"attention plain {queries}x" if on_lavapipe() else "attention plain")
 
 
-@pytest.mark.parametrize("growth", [1, -1])
-def test_attention_whose_scores_drift_from_block_to_block(growth):
+def test_matrix_kernels_as_metal_gets_them():
+    test_matmul((37, 131), (131, 67), np.float16, "Metal")
+    test_attention_is_one_dispatch("sdpa", 18, 33, 20, 44, np.float16, "Metal")
+
+
+@pytest.mark.parametrize(("growth", "device"), [(1, "full"), (-1, "full"), (1, "Metal")])
+def test_attention_whose_scores_drift_from_block_to_block(growth, device):
     """Rising scores make each block rescale the sums before it; falling ones must not vanish."""
     ramp = np.linspace(0, 90 * growth, 210, dtype=np.float32)
     inputs = {
@@ -279,4 +287,4 @@ def test_attention_whose_scores_drift_from_block_to_block(growth):
         "mask": np.round(ramp * np.linspace(0, 1, 37, dtype=np.float32)[:, None])[None, None],
     }
     weights = {"scale": np.array(2, np.float32)}
-    against_f32(attention_nodes("eager"), inputs, weights, np.float16, "full")
+    against_f32(attention_nodes("eager"), inputs, weights, np.float16, device)

@@ -35,6 +35,16 @@ def test_another_subgroup_size(subgroup_size):
     )
 
 
+def test_matrices_split_into_smaller_tiles():
+    """Intel's tiles are reached in this way. Lavapipe's split a matrix along all three sizes."""
+    if "Mesa 26" not in our_devices()[0].ep_metadata["driver"]:
+        pytest.skip("needs lavapipe's matrix units")
+    run_kernel_tests(
+        "test_matmul and a0 and float16 and full or reads_either_layout and 1-1-float16",
+        FUSELAGE_SPLIT_MATRICES="8x8x8",
+    )
+
+
 def test_the_distributions_lavapipe():
     """Debian 12's is Mesa 22.3, which has no matrix units."""
     manifest = next(Path("/usr/share/vulkan/icd.d").glob("lvp_icd*.json"), None)

@@ -5,7 +5,7 @@ import pytest
 from onnx import TensorProto, helper
 
 from harness import (
-    SMALL_DEVICES,
+    DEVICE_OPTIONS,
     Session,
     assert_close,
     assert_matches_cpu,
@@ -48,6 +48,7 @@ def quantized_product(depth, columns, bits=4, block=32, zeros=None, dtype=np.flo
     [
         (1, 576, 36, 4, 32, None, np.float16, "full"),
         (1, 8300, 259, 4, 128, "packed", np.float32, "full"),
+        (3, 1100, 21, 4, 32, "packed", np.float32, "D3D12"),
         (1, 50, 7, 2, 16, "packed", np.float32, "plain"),
         (1, 1100, 21, 8, 64, "packed", np.float16, "minimal"),
         (1, 40, 6150, 4, 32, None, np.float32, "full"),
@@ -64,7 +65,7 @@ def quantized_product(depth, columns, bits=4, block=32, zeros=None, dtype=np.flo
 def test_product(rows, depth, columns, bits, block, zeros, dtype, device):
     product, weights, matrix = quantized_product(depth, columns, bits, block, zeros, dtype)
     inputs = {"x": random(1, rows, depth, dtype=dtype)}
-    session = Session(make_model(product, inputs, weights), **SMALL_DEVICES[device])
+    session = Session(make_model(product, inputs, weights), **DEVICE_OPTIONS[device])
     assert_close(session.run(inputs)[0], inputs["x"] @ matrix)
 
 
@@ -93,6 +94,15 @@ def test_integer_product(rows, depth, columns, bits, block, zeros):
     assert_close(session.run(inputs)[0], inputs["x"] @ matrix, 1e-3)
     (dispatch,) = session.report()["profile"]
     assert "integer" in dispatch["kernel"]
+
+
+def test_integer_product_in_subgroups_wider_than_planned():
+    product, weights, matrix = quantized_product(576, 36, dtype=np.float16)
+    inputs = {"x": random(2, 576, dtype=np.float16)}
+    model = make_model(with_int8_accuracy(product), inputs, weights)
+    session = Session(model, profile="1", imitateBackend="D3D12")
+    assert_close(session.run(inputs)[0], inputs["x"] @ matrix, 1e-3)
+    assert "integer" in session.report()["profile"][0]["kernel"]
 
 
 @pytest.mark.parametrize("special", [np.nan, np.inf, -np.inf])
@@ -148,7 +158,7 @@ def test_a_norm_costs_no_dispatch(rows, device):
     product, weights, _ = quantized_product(200, 24, source="normal")
     nodes = [node("SimplifiedLayerNormalization", "x,gain", "normal", epsilon=0.1), product]
     inputs = {"x": random(1, rows, 200)}
-    session = check(nodes, inputs, weights | {"gain": random(200)}, **SMALL_DEVICES[device])
+    session = check(nodes, inputs, weights | {"gain": random(200)}, **DEVICE_OPTIONS[device])
     assert session.cost_of(inputs)["dispatches"] == 1
 
 
@@ -165,7 +175,7 @@ def test_a_gated_layer_takes_both_matrices_at_once(device, dispatches):
         weights |= {name + key: np.roll(value, seed, 0) for key, value in own.items()}
     nodes[3:3] = [node("Sigmoid", "gate", "open"), node("Mul", "open,up", "gated")]
     inputs = {"x": random(1, 1, 96)}
-    session = check(nodes, inputs, weights, **SMALL_DEVICES[device])
+    session = check(nodes, inputs, weights, **DEVICE_OPTIONS[device])
     assert session.cost_of(inputs)["dispatches"] == dispatches
 
 

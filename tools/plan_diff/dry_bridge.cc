@@ -46,6 +46,9 @@ FbAdapterInfo described_device(std::string_view name) {
   } else if (name == "d3d12-nvidia") {
     info = described_device("d3d12");
     info.subgroup_max = info.subgroup_min;
+  } else if (name == "intel") {  // Xe2, under Vulkan
+    info.subgroup_min = info.subgroup_max = info.matrix_tile = 16;
+    info.max_workgroup_bytes = 49152;
   } else if (name == "apple") {
     std::strcpy(info.name, "Apple, described");
     std::strcpy(info.backend, "metal");

@@ -15,7 +15,13 @@ from workspace import BUILD, CORES, ROOT, VENV, VirtualEnvironment, run
 
 FOLDER = BUILD / "shader-check"
 # The language that each of the dry library's devices is checked in.
-LANGUAGES = {"d3d12": "cs_6_8", "minimum": "cs_6_2", "apple": "metal"}
+LANGUAGES = {
+    "d3d12": "cs_6_8",
+    "minimum": "cs_6_2",
+    "apple": "metal",
+    "nvidia": "spv",
+    "intel": "split.spv",
+}
 MORE_LANGUAGES = {"d3d12-nvidia": "cs_6_2"}
 BATCH = 100
 

@@ -64,7 +64,7 @@ def check(shaders: list[Path], language: str) -> dict[Path, str]:
     files = [translation for translation in sources if translation.exists()]
     if language == "metal":
         refused = _check_msl(files)
-    elif language == "spv":
+    elif language.endswith("spv"):
         refused = _check_spirv(files)
     else:
         refused = compile_hlsl(files, language)

@@ -1,12 +1,22 @@
 //! `translate LANGUAGE FILE...` writes what wgpu and the bridge would make of each WGSL file beside
 //! it, or else the error, as FILE.LANGUAGE or FILE.error. It serves tools/shader_check.
 
+#[path = "../src/patch/mod.rs"]
+#[allow(dead_code)]
+mod patch;
+
 use naga::back::{hlsl, msl, spv};
 use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
 use naga::Module;
 use std::error::Error;
 
 type Outcome<T> = Result<T, Box<dyn Error>>;
+
+const INTELS_TILE: patch::Shape = patch::Shape {
+    rows: 8,
+    columns: 16,
+    depth: 16,
+};
 
 fn parse(wgsl: &str, capabilities: Capabilities) -> Outcome<(Module, ModuleInfo)> {
     let module = naga::front::wgsl::parse_str(wgsl).map_err(|e| e.emit_to_string(wgsl))?;
@@ -47,7 +57,7 @@ fn to_msl(wgsl: &str) -> Outcome<Vec<u8>> {
     Ok(text.into())
 }
 
-fn to_spirv(wgsl: &str) -> Outcome<Vec<u8>> {
+fn to_spirv(wgsl: &str, tile: Option<patch::Shape>) -> Outcome<Vec<u8>> {
     let (module, info) = parse(wgsl, Capabilities::all())?;
     let options = spv::Options {
         lang_version: (1, 6),
@@ -59,6 +69,10 @@ fn to_spirv(wgsl: &str) -> Outcome<Vec<u8>> {
         ..Default::default()
     };
     let words = spv::write_vec(&module, &info, &options, None)?;
+    let wishes = patch::Wishes { rolled: true, tile };
+    let words = patch::patch(&words, wishes)
+        .ok_or("its SPIR-V cannot be patched")?
+        .words;
     Ok(words.iter().flat_map(|word| word.to_le_bytes()).collect())
 }
 
@@ -67,7 +81,8 @@ fn translate(language: &str, wgsl: &str) -> Outcome<Vec<u8>> {
         "cs_6_2" => to_hlsl(wgsl, hlsl::ShaderModel::V6_2),
         "cs_6_8" => to_hlsl(wgsl, hlsl::ShaderModel::V6_8),
         "metal" => to_msl(wgsl),
-        "spv" => to_spirv(wgsl),
+        "spv" => to_spirv(wgsl, None),
+        "split.spv" => to_spirv(wgsl, Some(INTELS_TILE)),
         _ => Err(format!("{language} is not a known language").into()),
     }
 }

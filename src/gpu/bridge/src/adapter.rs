@@ -1,8 +1,9 @@
 //! The instance and its adapters.
 
 use crate::failure::{attempt, report, Status};
+use crate::matrices::MatrixUnits;
 use crate::{copy_text, give, native, release};
-use wgpu::{CooperativeScalarType, Features};
+use wgpu::Features;
 
 pub struct Instance {
     pub adapters: Vec<wgpu::Adapter>,
@@ -34,27 +35,6 @@ pub struct AdapterInfo {
     compute_units: u32,
 }
 
-/// The edge of the largest square tile with f16 operands and f32 sums, or 0.
-pub fn matrix_tile(adapter: &wgpu::Adapter) -> u32 {
-    let needed = Features::EXPERIMENTAL_COOPERATIVE_MATRIX | Features::SHADER_F16;
-    if !adapter.features().contains(needed) {
-        return 0;
-    }
-    // Lavapipe offers them at any vector width, but at others fails to open or crashes compiling.
-    let info = adapter.get_info();
-    if info.device_type == wgpu::DeviceType::Cpu && info.subgroup_max_size != 8 {
-        return 0;
-    }
-    let tiles = adapter.cooperative_matrix_properties();
-    let usable = tiles.iter().filter(|tile| {
-        tile.ab_type == CooperativeScalarType::F16
-            && tile.cr_type == CooperativeScalarType::F32
-            && tile.m_size == tile.n_size
-            && tile.m_size == tile.k_size
-    });
-    usable.map(|tile| tile.m_size).max().unwrap_or(0)
-}
-
 #[no_mangle]
 pub unsafe extern "C" fn fb_instance_create(out: *mut *mut Instance, count: *mut u32) -> Status {
     // Panics become statuses, so they must not also print. The hook is private to this library.
@@ -65,6 +45,8 @@ pub unsafe extern "C" fn fb_instance_create(out: *mut *mut Instance, count: *mut
         descriptor.flags = wgpu::InstanceFlags::DISCARD_HAL_LABELS;
         let instance = wgpu::Instance::new(descriptor);
         let adapters = pollster::block_on(instance.enumerate_adapters(wgpu::Backends::PRIMARY));
+        #[cfg(not(target_vendor = "apple"))]
+        let adapters = crate::vulkan_driver::with_usable_halves(&instance, adapters);
         *count = adapters.len() as u32;
         give(out, Instance { adapters });
         Ok(())
@@ -110,7 +92,13 @@ pub unsafe extern "C" fn fb_adapter_info(
         out.timestamps = has(Features::TIMESTAMP_QUERY);
         out.subgroup_min = has(Features::SUBGROUP) * info.subgroup_min_size;
         out.subgroup_max = has(Features::SUBGROUP) * info.subgroup_max_size;
-        out.matrix_tile = matrix_tile(adapter);
+        #[cfg(not(target_vendor = "apple"))]
+        if let Some(size) = crate::vulkan_driver::Driver::of(adapter).and_then(|d| d.subgroup_size)
+        {
+            out.subgroup_min = has(Features::SUBGROUP) * size;
+            out.subgroup_max = out.subgroup_min;
+        }
+        out.matrix_tile = MatrixUnits::of(adapter).map_or(0, |units| units.edge);
         out.max_storage_buffers = limits.max_storage_buffers_per_shader_stage;
         out.max_workgroup_bytes = limits.max_compute_workgroup_storage_size;
         out.max_workgroup_threads = limits.max_compute_invocations_per_workgroup;

@@ -1,7 +1,8 @@
 //! Opening a device and noticing its loss.
 
-use crate::adapter::{matrix_tile, Instance};
+use crate::adapter::Instance;
 use crate::failure::{attempt, record, report, Failure, Outcome, Status};
+use crate::matrices::MatrixUnits;
 use crate::{give, release, staging};
 use std::sync::{Arc, Mutex, OnceLock};
 use wgpu::Features;
@@ -10,6 +11,8 @@ pub struct Device {
     pub device: wgpu::Device,
     pub queue: wgpu::Queue,
     staging: staging::Place,
+    #[cfg(not(target_vendor = "apple"))]
+    pub vulkan_shaders: crate::vulkan_shaders::Settings,
     loss: Arc<OnceLock<String>>,
     // Held from the moment destroying makes calls fail until the loss has been reported.
     destroying: Mutex<()>,
@@ -39,7 +42,7 @@ unsafe fn open(
     wanted: &wgpu::DeviceDescriptor,
 ) -> Result<((wgpu::Device, wgpu::Queue), staging::Place), Failure> {
     #[cfg(not(target_vendor = "apple"))]
-    if let Some((opened, staging)) = crate::vulkan::open(adapter, wanted) {
+    if let Some((opened, staging)) = crate::vulkan::open(adapter, wanted)? {
         staging.select();
         return Ok((adapter.create_device_from_hal(opened, wanted)?, staging));
     }
@@ -62,8 +65,8 @@ pub unsafe extern "C" fn fb_device_open(
             | Features::IMMEDIATES
             | Features::PIPELINE_CACHE
             | Features::TIMESTAMP_QUERY;
-        if matrix_tile(adapter) > 0 {
-            wanted |= Features::EXPERIMENTAL_COOPERATIVE_MATRIX | Features::PASSTHROUGH_SHADERS;
+        if MatrixUnits::of(adapter).is_some() {
+            wanted |= Features::EXPERIMENTAL_COOPERATIVE_MATRIX;
         }
         let descriptor = wgpu::DeviceDescriptor {
             required_features: adapter.features() & wanted,
@@ -86,6 +89,8 @@ pub unsafe extern "C" fn fb_device_open(
             device,
             queue,
             staging,
+            #[cfg(not(target_vendor = "apple"))]
+            vulkan_shaders: crate::vulkan_shaders::Settings::of(adapter),
             loss,
             destroying: Mutex::default(),
         };

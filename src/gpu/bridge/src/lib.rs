@@ -4,13 +4,19 @@
 mod adapter;
 mod device;
 mod failure;
+mod matrices;
 mod native;
+#[cfg_attr(target_vendor = "apple", allow(dead_code))]
+mod patch;
 mod resource;
-mod rolled;
 mod staging;
 mod submit;
 #[cfg(not(target_vendor = "apple"))]
 mod vulkan;
+#[cfg(not(target_vendor = "apple"))]
+mod vulkan_driver;
+#[cfg(not(target_vendor = "apple"))]
+mod vulkan_shaders;
 
 /// Moves `value` to the heap and hands its address to C.
 unsafe fn give<T>(out: *mut *mut T, value: T) {

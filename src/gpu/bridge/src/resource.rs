@@ -2,7 +2,7 @@
 
 use crate::device::Device;
 use crate::failure::{attempt, check, Failure, Status};
-use crate::{array, give, release, rolled, staging};
+use crate::{array, give, release, staging};
 use std::ffi::c_void;
 use std::num::NonZeroU64;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -218,10 +218,9 @@ pub unsafe extern "C" fn fb_pipeline_create(
         };
         let mut checks = wgpu::ShaderRuntimeChecks::all(source.checked != 0);
         checks.force_loop_bounding = false;
-        let module = (source.rolled != 0 && source.checked == 0)
-            .then(|| rolled::create_module(gpu, wgsl))
-            .flatten()
-            .unwrap_or_else(|| gpu.create_shader_module_trusted(descriptor, checks));
+        #[cfg(not(target_vendor = "apple"))]
+        device.vulkan_shaders.select(source.rolled != 0);
+        let module = gpu.create_shader_module_trusted(descriptor, checks);
         if let Err(Failure(status, mut text)) = check() {
             for message in pollster::block_on(module.get_compilation_info()).messages {
                 text = format!("{text}\n{}", message.message);

@@ -23,7 +23,7 @@ impl Place {
 }
 
 #[cfg(not(target_vendor = "apple"))]
-pub use hook::steerable;
+pub use hook::intercept;
 
 #[cfg(not(target_vendor = "apple"))]
 mod hook {
@@ -52,29 +52,10 @@ mod hook {
         (*out).memory_type_bits &= !HIDDEN_TYPES.try_with(Cell::get).unwrap_or(0);
     }
 
-    /// The same device, with buffers that follow the selected `Place`.
-    pub unsafe fn steerable(
-        instance: &wgpu::hal::vulkan::InstanceShared,
-        device: &ash::Device,
-    ) -> Option<ash::Device> {
-        let loaders = ash::DeviceFnV1_0::load(|name| {
-            let handle = instance.raw_instance().handle();
-            std::mem::transmute(
-                instance
-                    .entry()
-                    .get_instance_proc_addr(handle, name.as_ptr()),
-            )
-        });
-        *ASK_DRIVER.write().ok()? = Some(loaders.get_buffer_memory_requirements);
-        Some(ash::Device::from_parts_1_3(
-            device.handle(),
-            ash::DeviceFnV1_0 {
-                get_buffer_memory_requirements: requirements,
-                ..device.fp_v1_0().clone()
-            },
-            device.fp_v1_1().clone(),
-            device.fp_v1_2().clone(),
-            device.fp_v1_3().clone(),
-        ))
+    /// Makes a device's buffers follow the selected `Place`.
+    pub fn intercept(functions: &mut ash::DeviceFnV1_0, loaders: &ash::DeviceFnV1_0) {
+        *ASK_DRIVER.write().unwrap_or_else(PoisonError::into_inner) =
+            Some(loaders.get_buffer_memory_requirements);
+        functions.get_buffer_memory_requirements = requirements;
     }
 }

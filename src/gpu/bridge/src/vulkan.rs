@@ -1,10 +1,10 @@
-//! Opens a Vulkan device with a queue and a place for staging that wgpu would not choose.
+//! Opens a Vulkan device with features, a queue and a place for staging that wgpu would not choose.
 
-use crate::staging;
+use crate::failure::{Failure, Status};
+use crate::vulkan_driver::{Driver, NVIDIA};
+use crate::{staging, vulkan_shaders};
 use ash::vk;
-use wgpu::hal::{api::Vulkan, OpenDevice};
-
-const NVIDIA: u32 = 0x10de;
+use wgpu::hal::{api::Vulkan, vulkan::InstanceShared, OpenDevice};
 
 #[derive(Default)]
 struct Choices {
@@ -38,12 +38,42 @@ unsafe fn choose(instance: &ash::Instance, gpu: vk::PhysicalDevice) -> Choices {
     }
 }
 
-/// Gives nothing where the usual route must serve, which is also the one that explains an error.
+/// The same device, with some of wgpu's calls to it passing through our own functions.
+unsafe fn intercepted(instance: &InstanceShared, device: &ash::Device) -> ash::Device {
+    let handle = instance.raw_instance().handle();
+    let loaders = ash::DeviceFnV1_0::load(|name| {
+        std::mem::transmute((instance.entry()).get_instance_proc_addr(handle, name.as_ptr()))
+    });
+    let mut functions = device.fp_v1_0().clone();
+    staging::intercept(&mut functions, &loaders);
+    vulkan_shaders::intercept(&mut functions, &loaders);
+    ash::Device::from_parts_1_3(
+        device.handle(),
+        functions,
+        device.fp_v1_1().clone(),
+        device.fp_v1_2().clone(),
+        device.fp_v1_3().clone(),
+    )
+}
+
+fn refusal(result: vk::Result) -> Failure {
+    let status = match result {
+        vk::Result::ERROR_OUT_OF_HOST_MEMORY | vk::Result::ERROR_OUT_OF_DEVICE_MEMORY => {
+            Status::OutOfMemory
+        }
+        _ => Status::Failed,
+    };
+    Failure(status, format!("the driver answered {result:?}"))
+}
+
+/// Gives nothing for an adapter of another back end.
 pub unsafe fn open(
     adapter: &wgpu::Adapter,
     wanted: &wgpu::DeviceDescriptor,
-) -> Option<(OpenDevice<Vulkan>, staging::Place)> {
-    let adapter = adapter.as_hal::<Vulkan>()?;
+) -> Result<Option<(OpenDevice<Vulkan>, staging::Place)>, Failure> {
+    let Some((driver, adapter)) = Driver::of(adapter).zip(adapter.as_hal::<Vulkan>()) else {
+        return Ok(None);
+    };
     let (shared, gpu) = (adapter.shared_instance(), adapter.raw_physical_device());
     let choices = choose(shared.raw_instance(), gpu);
 
@@ -53,14 +83,15 @@ pub unsafe fn open(
         .queue_family_index(choices.queue_family)
         .queue_priorities(&[1.0])];
     let mut features = adapter.physical_device_features(&extensions, wanted.required_features);
-    let request = features.add_to_device_create(
+    let mut request = features.add_to_device_create(
         vk::DeviceCreateInfo::default()
             .queue_create_infos(&queues)
             .enabled_extension_names(&names),
     );
+    driver.amend(&mut request);
     let device = shared.raw_instance().create_device(gpu, &request, None);
     let opened = adapter.device_from_raw(
-        staging::steerable(shared, &device.ok()?)?,
+        intercepted(shared, &device.map_err(refusal)?),
         None,
         &extensions,
         wanted.required_features,
@@ -68,9 +99,7 @@ pub unsafe fn open(
         &wanted.memory_hints,
         choices.queue_family,
         0,
-    );
-    Some((
-        opened.ok()?,
-        staging::Place::outside(choices.mapped_gpu_memory),
-    ))
+    )?;
+    let staging = staging::Place::outside(choices.mapped_gpu_memory);
+    Ok(Some((opened, staging)))
 }
