@@ -17,6 +17,7 @@ import lint
 import native
 from plan_diff import command as plan_diff
 from shader_check import command as shader_check
+from shader_check import drivers, layers
 from vulkan import vulkan_environment
 from workspace import BUILD, ROOT, VENV, VirtualEnvironment, prepended, run
 
@@ -112,6 +113,18 @@ def check_shaders(arguments: list[str]) -> None:
     shader_check.check_shaders(arguments, MODELS_VENV)
 
 
+def check_drivers(arguments: list[str]) -> None:
+    """compile sample shaders for Radeon and Adreno GPUs with Mesa; --all for the benchmark's"""
+    drivers.check_drivers(arguments, MODELS_VENV)
+
+
+def validate(arguments: list[str]) -> None:
+    """run tests under Vulkan's validation layer; takes pytest's arguments"""
+    VENV.require("build", "demo", "test")
+    native.build(native.LIBRARY_TARGET)
+    layers.validate(arguments, runtime_environment())
+
+
 def build(targets: list[str]) -> None:
     """build the library and the C++ tests in build/dev; takes CMake targets"""
     for target in targets or ["all"]:
@@ -160,6 +173,8 @@ COMMANDS = {
     "bench": bench,
     "diff-plans": diff_plans,
     "check-shaders": check_shaders,
+    "check-drivers": check_drivers,
+    "validate": validate,
     "build": build,
     "lint": check,
     "format": reformat,

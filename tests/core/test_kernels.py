@@ -271,12 +271,19 @@ def test_attention_takes_more_queries_at_once_as_heads_grow(heads, queries):
     assert kernel.startswith(f"attention plain {queries}x" if on_lavapipe() else "attention plain")
 
 
-def test_matrix_kernels_as_metal_gets_them():
+def test_matmul_as_metal_gets_it():
     test_matmul((37, 131), (131, 67), np.float16, "Metal")
+
+
+@pytest.mark.slow
+def test_attention_as_metal_gets_it():
     test_attention_is_one_dispatch("sdpa", 18, 33, 20, 44, np.float16, "Metal")
 
 
-@pytest.mark.parametrize(("growth", "device"), [(1, "full"), (-1, "full"), (1, "Metal")])
+@pytest.mark.parametrize(
+    ("growth", "device"),
+    [(1, "full"), (-1, "full"), pytest.param(1, "Metal", marks=pytest.mark.slow)],
+)
 def test_attention_whose_scores_drift_from_block_to_block(growth, device):
     """Rising scores make each block rescale the sums before it; falling ones must not vanish."""
     ramp = np.linspace(0, 90 * growth, 210, dtype=np.float32)

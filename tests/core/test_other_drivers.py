@@ -19,7 +19,7 @@ def run_kernel_tests(cases, **environment):
         env=os.environ | environment,
         capture_output=True,
         text=True,
-        timeout=300,
+        timeout=600,
     )
     assert result.returncode == 0, result.stdout
 
@@ -35,6 +35,7 @@ def test_another_subgroup_size(subgroup_size):
     )
 
 
+@pytest.mark.slow
 def test_matrices_split_into_smaller_tiles():
     """Intel's tiles are reached in this way. Lavapipe's split a matrix along all three sizes."""
     if "Mesa 26" not in our_devices()[0].ep_metadata["driver"]:

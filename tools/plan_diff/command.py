@@ -34,6 +34,12 @@ def _library_of(commit: str) -> Path:
     return build_dry_library(source, FOLDER / commit / "build")
 
 
+def record_networks(models: VirtualEnvironment) -> None:
+    if not (CORPUS / "llama").exists():
+        models.require("demo", "models")
+        run(models.python, "-m", "plan_diff.record_networks", CORPUS, env=PATHS)
+
+
 def record_corpus(library: Path, models: VirtualEnvironment | None) -> None:
     if not any(CORPUS.glob("test_*")):
         env = {"FUSELAGE_CORPUS": str(CORPUS), "FUSELAGE_LIBRARY": str(library)}
@@ -41,9 +47,8 @@ def record_corpus(library: Path, models: VirtualEnvironment | None) -> None:
         quiet = ["-q", "--tb=no", "-rN", "-p", "plan_diff.record_tests"]
         with suppress(subprocess.CalledProcessError):  # Tests that count or compare fail here.
             run(VENV.python, "-m", "pytest", *quiet, *TESTS, env=env)
-    if models and not (CORPUS / "llama").exists():
-        models.require("demo", "models")
-        run(models.python, "-m", "plan_diff.record_networks", CORPUS, env=PATHS)
+    if models:
+        record_networks(models)
 
 
 def generate(library: Path, corpus: Path, output: Path, devices: Iterable[str] = DEVICES) -> Path:
