@@ -20,6 +20,7 @@ struct Target {
   bool wider_subgroups = false;
   bool scalar_tiles = false;    // whether matrices load only from arrays of scalars
   bool assumes_finite = false;  // whether the shader compiler may take every float for finite
+  int max_matrix_sums = 128;    // the f32 sums that a thread of a matrix kernel has registers for
   int max_storage_buffers = 8;
   int max_workgroup_bytes = 16384;
   int max_workgroup_threads = 256;
@@ -35,10 +36,10 @@ struct Target {
   int groups_to_fill(int each) const { return each * compute_units * 15 / 16; }
 
   Hash hash() const {
-    const auto& [a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p] = *this;
+    const auto& [a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q] = *this;
     Hash hash;
     for (const int64_t member :
-         std::initializer_list<int64_t>{a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p})
+         std::initializer_list<int64_t>{a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q})
       hash.add(member);
     return hash;
   }

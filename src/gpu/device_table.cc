@@ -11,9 +11,11 @@
 namespace fuselage::gpu {
 namespace {
 
+constexpr uint32_t kAmd = 0x1002;
+constexpr uint32_t kIntel = 0x8086;
+
 // Where it can, the bridge has already narrowed Vulkan's range of sizes to one.
 void describe_subgroups(const FbAdapterInfo& info, Target& target) {
-  constexpr uint32_t kIntel = 0x8086;
   const std::string_view backend = info.backend;
   uint32_t least = info.subgroup_min;
   uint32_t most = info.subgroup_max;
@@ -41,6 +43,10 @@ Target target_of(const FbAdapterInfo& info, AdapterKind kind) {
   describe_subgroups(info, target);
   const bool exact_subgroups = target.subgroup_size > 0 && !target.wider_subgroups;
   target.matrix_tile = target.f16 && exact_subgroups ? as_int(info.matrix_tile) : 0;
+  // A Radeon's operands take twice the registers of NVIDIA's. The others' threads have half as
+  // many.
+  if (info.vendor_id == kAmd || info.vendor_id == kIntel) target.max_matrix_sums = 64;
+  if (metal) target.max_matrix_sums = 32;
   target.max_storage_buffers = as_int(info.max_storage_buffers);
   target.max_workgroup_bytes = as_int(info.max_workgroup_bytes);
   target.max_workgroup_threads = as_int(info.max_workgroup_threads);

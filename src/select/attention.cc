@@ -38,6 +38,8 @@ std::vector<Blocks> block_candidates(DType dtype, const Attention& a, const Targ
   const bool halves = dtype == DType::F16 || (dtype == DType::F32 && target.f16_products);
   if (halves && unit > 0 && target.subgroup_size >= unit) {
     for (const int keys : {2 * fewest_matrix_keys(target), fewest_matrix_keys(target)}) {
+      const int64_t sums = (a.value_depth.hint() + keys) * unit / target.subgroup_size;
+      if (keys > fewest_matrix_keys(target) && sums > target.max_matrix_sums) continue;
       blocks.push_back({true, kSubgroups * unit, keys, round_up(a.depth, 16),
                         round_up(a.value_depth, std::max(16, columns_per_step(target))),
                         kSubgroups * target.subgroup_size});

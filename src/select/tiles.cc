@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 namespace fuselage {
 namespace {
@@ -40,14 +41,29 @@ constexpr double kBytesPerMicrosecond = 26e3;  // for each compute unit
 
 int64_t tiles(int64_t size, int64_t tile) { return (size + tile - 1) / tile; }
 
-// Small matrix tiles go with narrow subgroups: more of them keep each one's share of fragments.
+// More subgroups share the tile, until each thread has registers for its sums.
+void share_out_sums(Tiling& tiling, const Target& target) {
+  const auto can_halve = [&](int size) { return size % (2 * target.matrix_tile) == 0; };
+  while (tiling.part_rows * tiling.part_columns > target.max_matrix_sums * target.subgroup_size) {
+    const bool rows = can_halve(tiling.part_rows);
+    const bool columns = can_halve(tiling.part_columns);
+    if (!rows && !columns) break;
+    (rows && (!columns || tiling.part_rows >= tiling.part_columns) ? tiling.part_rows
+                                                                   : tiling.part_columns) /= 2;
+  }
+  tiling.drained = std::gcd(tiling.drained, tiling.part_columns / target.matrix_tile);
+}
+
 Tiling fit(Tiling tiling, const Target& target) {
-  if (tiling.matrix_units && target.matrix_tile < 16) {
+  if (tiling.matrix_units && target.matrix_tile < 16)
     tiling.depth = std::clamp(tiling.depth / 2, 16, 32);
+  // With narrow subgroups, more of them keep each one's share of fragments.
+  if (tiling.matrix_units && target.matrix_tile < 16 && target.subgroup_size < 32) {
     tiling.part_rows /= 2;
     tiling.part_columns = std::max(tiling.part_columns / 2, 8);
     while (tiling.threads(target) > target.max_workgroup_threads) tiling.part_rows *= 2;
   }
+  if (tiling.matrix_units) share_out_sums(tiling, target);
   const auto too_large = [&] {
     return tiling.workgroup_bytes(target) > target.max_workgroup_bytes;
   };
@@ -84,7 +100,9 @@ std::vector<TileCandidate> tile_candidates(bool matrix_units, const Target& targ
   for (TileCandidate candidate :
        matrix_units ? std::span<const TileCandidate>(kMatrixCandidates) : kPlainCandidates) {
     const Tiling& tiling = candidate.tiling = fit(candidate.tiling, target);
-    if (tiling.workgroup_bytes(target) <= target.max_workgroup_bytes &&
+    const bool spills = matrix_units && tiling.part_rows * tiling.part_columns >
+                                            target.max_matrix_sums * target.subgroup_size;
+    if (!spills && tiling.workgroup_bytes(target) <= target.max_workgroup_bytes &&
         tiling.threads(target) <= std::min(target.max_workgroup_threads, kMaxProductThreads)) {
       fitting.push_back(candidate);
     }

@@ -48,6 +48,7 @@ FbAdapterInfo described_device(std::string_view name) {
     info.subgroup_max = info.subgroup_min;
   } else if (name == "intel") {  // Xe2, under Vulkan
     info.subgroup_min = info.subgroup_max = info.matrix_tile = 16;
+    info.vendor_id = 0x8086;
     info.max_workgroup_bytes = 49152;
   } else if (name == "apple") {
     std::strcpy(info.name, "Apple, described");

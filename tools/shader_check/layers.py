@@ -48,8 +48,6 @@ def validate(arguments: list[str], runtime: Mapping[str, str]) -> None:
     complaints = Counter(re.findall(r"Validation (?:Error|Warning): \[ (\S+) \]", log))
     for name, count in complaints.most_common():
         print(f"{count} of {name}")
-    print(
-        f"{complaints.total()} complaints from {log.count(GREETING)} instances; see {LOG}"
-    )
+    print(f"{complaints.total()} complaints from {log.count(GREETING)} instances; see {LOG}")
     if complaints or GREETING not in log:
         sys.exit(1)
