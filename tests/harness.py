@@ -76,11 +76,11 @@ def _source(model):
 class Session:
     """A session on our provider. Working buffers start each run full of garbage."""
 
-    def __init__(self, model, fallback=False, optimize=True, **options):
+    def __init__(self, model, fallback=False, optimize=True, device=None, log_level=3, **options):
         self._folder = tempfile.TemporaryDirectory()
         self._report = Path(self._folder.name) / "report.json"
         settings = ort.SessionOptions()
-        settings.log_severity_level = 3
+        settings.log_severity_level = log_level
         if not optimize:
             settings.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         if not fallback:
@@ -91,7 +91,7 @@ class Session:
             "reportFile": str(self._report),
             **options,
         }
-        settings.add_provider_for_devices(our_devices()[:1], options)
+        settings.add_provider_for_devices([device or our_devices()[0]], options)
         self.ort = ort.InferenceSession(_source(model), settings, enable_fallback=False)
 
     def run(self, inputs):

@@ -36,6 +36,12 @@ StringMap metadata_of(const gpu::Adapter& adapter, size_t id) {
   metadata["id"] = std::to_string(id);
   metadata["name"] = adapter.name;
   metadata["backend"] = adapter.backend;
+  metadata["backends"] = adapter.backend;
+  for (const gpu::Adapter& other : adapter.alternatives)
+    metadata["backends"] += "," + other.backend;
+  if (const std::string& compiler = adapter.through("dx12").shader_compiler; !compiler.empty()) {
+    metadata["dx12_compiler"] = compiler;
+  }
   metadata["driver"] = adapter.driver;
   metadata["vendor_id"] = fmt::format("0x{:04x}", adapter.identity.vendor_id);
   metadata["device_id"] = fmt::format("0x{:04x}", adapter.identity.device_id);

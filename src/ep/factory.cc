@@ -71,13 +71,20 @@ class Factory : public OrtEpFactory {
     std::vector<size_t> candidates;
     for (const OrtKeyValuePairs* device : metadata) candidates.push_back(EpDevices::id_in(device));
     const size_t id = choose_device(devices()->adapters(), candidates, options);
-    const gpu::Adapter& adapter = devices_->adapters()[id];
+    const gpu::Adapter& adapter = devices_->adapters()[id].through(options.backend);
     logger.info(fmt::format("Using device {}, \"{}\" on {}", id, adapter.name, adapter.backend));
-    if (adapter.kind == gpu::AdapterKind::Software && devices_->first_use(id)) {
-      logger.warn(fmt::format("\"{}\" is a software adapter: it runs on the CPU, and slowly",
-                              adapter.name));
+    if (!options.backend.empty() && adapter.backend != options.backend) {
+      logger.warn(fmt::format("WebGPU option dawnBackendType is ignored: \"{}\" has only {}",
+                              adapter.name, adapter.backend));
     }
-    return new Provider(*devices_, id, std::move(options), session, logger);
+    if (devices_->first_use(id, adapter.backend)) {
+      for (const std::string& drawback : gpu::drawbacks(adapter)) logger.warn(drawback);
+    }
+    // The factory's own allocators would put the session's tensors on the GPU's usual back end.
+    const auto make_allocator = [this, backend = adapter.backend](const OrtMemoryInfo* memory) {
+      return create_allocator(devices(), memory, backend, logger_);
+    };
+    return new Provider(*devices_, id, std::move(options), make_allocator, session, logger);
   }
 
   void fill_function_table() {
@@ -104,8 +111,9 @@ class Factory : public OrtEpFactory {
     };
     CreateAllocator = [](OrtEpFactory* self, const OrtMemoryInfo* memory, const OrtKeyValuePairs*,
                          OrtAllocator** allocator) noexcept {
-      return guarded(
-          [&] { *allocator = create_allocator(from(self).devices(), memory, from(self).logger_); });
+      return guarded([&] {
+        *allocator = create_allocator(from(self).devices(), memory, {}, from(self).logger_);
+      });
     };
     ReleaseAllocator = [](OrtEpFactory*, OrtAllocator* allocator) noexcept {
       release_allocator(allocator);

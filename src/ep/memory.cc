@@ -109,10 +109,12 @@ bool is_ours(const OrtMemoryDevice* memory) {
 
 class Allocator : public OrtAllocator {
  public:
-  Allocator(std::shared_ptr<gpu::DeviceTable> devices, size_t id, Logger logger)
+  Allocator(std::shared_ptr<gpu::DeviceTable> devices, size_t id, std::string backend,
+            Logger logger)
       : OrtAllocator{},
         devices_(std::move(devices)),
         id_(id),
+        backend_(std::move(backend)),
         memory_(create_memory_info(id)),
         logger_(logger) {
     version = kApiVersion;
@@ -136,7 +138,8 @@ class Allocator : public OrtAllocator {
       constexpr size_t kAbsurd = size_t{1} << 48;
       require(bytes < kAbsurd, "no GPU can hold {} bytes", bytes);
       if (host_memory_wanted) return AddressSpace::instance().add_host(bytes);
-      return AddressSpace::instance().add(std::make_shared<Storage>(devices_->open(id_), bytes));
+      return AddressSpace::instance().add(
+          std::make_shared<Storage>(devices_->open(id_, backend_), bytes));
     } catch (const std::exception& error) {
       logger_.warn(error.what());
       return nullptr;
@@ -145,6 +148,7 @@ class Allocator : public OrtAllocator {
 
   std::shared_ptr<gpu::DeviceTable> devices_;
   size_t id_;
+  std::string backend_;
   Owned<OrtMemoryInfo> memory_;
   Logger logger_;
 };
@@ -207,13 +211,13 @@ Owned<OrtMemoryInfo> create_memory_info(size_t device_id) {
 }
 
 OrtAllocator* create_allocator(std::shared_ptr<gpu::DeviceTable> devices,
-                               const OrtMemoryInfo* memory, Logger logger) {
+                               const OrtMemoryInfo* memory, std::string backend, Logger logger) {
   const OrtMemoryDevice* device = ep_api().MemoryInfo_GetMemoryDevice(memory);
   const size_t id = ep_api().MemoryDevice_GetDeviceId(device);
   require(is_ours(device) && id < devices->adapters().size(),
           "the memory info names no WebGPU device (its id is {}; this machine has {})", id,
           devices->adapters().size());
-  return new Allocator(std::move(devices), id, logger);
+  return new Allocator(std::move(devices), id, std::move(backend), logger);
 }
 
 void release_allocator(OrtAllocator* allocator) noexcept {

@@ -46,8 +46,9 @@ class HostMemoryScope {
 // Describes the memory of a logical device.
 Owned<OrtMemoryInfo> create_memory_info(size_t device_id);
 
+// `backend` is as for gpu::Adapter::through.
 OrtAllocator* create_allocator(std::shared_ptr<gpu::DeviceTable> devices,
-                               const OrtMemoryInfo* memory, Logger logger);
+                               const OrtMemoryInfo* memory, std::string backend, Logger logger);
 void release_allocator(OrtAllocator* allocator) noexcept;
 
 // ONNX Runtime releases it through its own Release member.

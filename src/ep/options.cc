@@ -218,7 +218,7 @@ size_t choose_device(std::span<const gpu::Adapter> adapters, std::span<const siz
             adapters.size());
   }
   return std::ranges::min(candidates, {}, [&](size_t id) {
-    const gpu::Adapter& adapter = adapters[id];
+    const gpu::Adapter& adapter = adapters[id].through(options.backend);
     return std::tuple(adapter.kind == gpu::AdapterKind::Software,
                       !options.backend.empty() && adapter.backend != options.backend,
                       options.low_power && adapter.kind != gpu::AdapterKind::Integrated, id);

@@ -30,13 +30,15 @@ CompiledNode::Ports ports_of(const OrtNode* fused_node, const onnx::Model& model
 }  // namespace
 
 Provider::Provider(gpu::DeviceTable& devices, size_t device_id, Options options,
-                   const OrtSessionOptions* session, Logger logger)
+                   AllocatorMaker make_allocator, const OrtSessionOptions* session, Logger logger)
     : OrtEp{},
       options_(std::move(options)),
+      make_allocator_(std::move(make_allocator)),
       logger_(logger),
-      device_(devices.open(device_id)),
+      device_(devices.open(device_id, options_.backend)),
       kernels_(create_kernel_registry()),
-      report_(options_.report_file, devices.adapters()[device_id].name, device_id, device_),
+      report_(options_.report_file, devices.adapters()[device_id].through(options_.backend),
+              device_id, device_),
       supplied_(session) {
   options_.program.compiler.target = restrict_target(device_->target(), options_);
   options_.program.warn = [logger](const std::string& message) { logger.warn(message); };
@@ -65,6 +67,9 @@ void Provider::fill_function_table() {
   GetKernelRegistry = [](OrtEp* self, const OrtKernelRegistry** registry) noexcept -> OrtStatus* {
     *registry = provider(self).kernels_.get();
     return nullptr;
+  };
+  CreateAllocator = [](OrtEp* self, const OrtMemoryInfo* memory, OrtAllocator** made) noexcept {
+    return guarded([&] { *made = provider(self).make_allocator_(memory); });
   };
   OnRunStart = [](OrtEp* self, const OrtRunOptions* options) noexcept {
     return guarded([&] {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 
@@ -17,8 +18,10 @@ namespace fuselage::ep {
 // The execution provider of one session, on one device.
 class Provider : public OrtEp {
  public:
+  using AllocatorMaker = std::function<OrtAllocator*(const OrtMemoryInfo*)>;
+
   Provider(gpu::DeviceTable& devices, size_t device_id, Options options,
-           const OrtSessionOptions* session, Logger logger);
+           AllocatorMaker make_allocator, const OrtSessionOptions* session, Logger logger);
   ~Provider();
   Provider(const Provider&) = delete;
   Provider& operator=(const Provider&) = delete;
@@ -30,6 +33,7 @@ class Provider : public OrtEp {
                OrtNodeComputeInfo** compiled);
 
   Options options_;
+  AllocatorMaker make_allocator_;
   Logger logger_;
   std::shared_ptr<gpu::Device> device_;
   Owned<OrtKernelRegistry> kernels_;

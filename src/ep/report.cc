@@ -60,10 +60,11 @@ std::string json_object(const ProfiledDispatch& dispatch) {
 
 }  // namespace
 
-Report::Report(std::filesystem::path file, std::string device_name, size_t device_id,
+Report::Report(std::filesystem::path file, const gpu::Adapter& adapter, size_t device_id,
                std::shared_ptr<gpu::Device> device)
     : file_(std::move(file)),
-      device_name_(std::move(device_name)),
+      device_name_(adapter.name),
+      backend_(adapter.backend),
       device_id_(device_id),
       device_(std::move(device)) {
   write();
@@ -110,14 +111,15 @@ std::string Report::to_json() const {
   return fmt::format(
       R"({{
   "device": {{"name": {}, "id": {}{}}},
-  "session": {{"runs": {}, "runs_stalled": {}, "partitions": {}, "nodes": {}, "plans_built": {}, "matrix_dispatches": {}}},
+  "session": {{"backend": {}, "runs": {}, "runs_stalled": {}, "partitions": {}, "nodes": {}, "plans_built": {}, "matrix_dispatches": {}}},
   "declined": {},
   "profile": {}
 }}
 )",
-      json_string(device_name_), device_id_, json_members(device_->counters()), runs_,
-      runs_stalled_, partitions_, nodes_, program_counters_->plans_built.load(),
-      program_counters_->matrix_dispatches.load(), json_array(declined), json_array(profile));
+      json_string(device_name_), device_id_, json_members(device_->counters()),
+      json_string(backend_), runs_, runs_stalled_, partitions_, nodes_,
+      program_counters_->plans_built.load(), program_counters_->matrix_dispatches.load(),
+      json_array(declined), json_array(profile));
 }
 
 }  // namespace fuselage::ep

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "ep/run_tracker.h"
+#include "gpu/adapter.h"
 #include "gpu/device.h"
 #include "runtime/program.h"
 
@@ -23,7 +24,7 @@ struct DeclinedNode {
 // Each change rewrites the file, if there is one. Safe from any thread.
 class Report {
  public:
-  Report(std::filesystem::path file, std::string device_name, size_t device_id,
+  Report(std::filesystem::path file, const gpu::Adapter& adapter, size_t device_id,
          std::shared_ptr<gpu::Device> device);
 
   const std::shared_ptr<ProgramCounters>& program_counters() const { return program_counters_; }
@@ -39,6 +40,7 @@ class Report {
 
   const std::filesystem::path file_;
   const std::string device_name_;
+  const std::string backend_;
   const size_t device_id_;
   const std::shared_ptr<gpu::Device> device_;
   const std::shared_ptr<ProgramCounters> program_counters_ = std::make_shared<ProgramCounters>();

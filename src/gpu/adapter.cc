@@ -7,9 +7,17 @@
 namespace fuselage::gpu {
 namespace {
 
+constexpr uint32_t kQualcomm = 0x5143;
+constexpr uint32_t kQualcommAcpi = 0x4D4F4351;  // "QCOM", which Windows reports
+
+uint32_t pci_vendor(uint32_t id) { return id == kQualcommAcpi ? kQualcomm : id; }
+
 bool same_model(const Identity& a, const Identity& b) {
-  return a.vendor_id == b.vendor_id && a.device_id == b.device_id;
+  return pci_vendor(a.vendor_id) == pci_vendor(b.vendor_id) && a.device_id == b.device_id;
 }
+
+// This settles it even where back ends give one GPU different ids, as they do an Adreno.
+bool same_luid(const Identity& a, const Identity& b) { return a.luid != 0 && a.luid == b.luid; }
 
 // Whether the two sit in the same slot, or nothing where they have no kind of address in common.
 std::optional<bool> same_slot(const Identity& a, const Identity& b) {
@@ -22,38 +30,51 @@ std::optional<bool> same_slot(const Identity& a, const Identity& b) {
 
 bool is_software(const Adapter& adapter) { return adapter.kind == AdapterKind::Software; }
 
-// Drops the adapters that show an earlier one's GPU through another back end or driver.
-std::vector<Adapter> without_duplicates(std::vector<Adapter> found) {
+// Direct3D 12 has no matrix units, so Vulkan comes first, unless it is only a layer over the other.
+int backend_rank(const Adapter& adapter) {
+  if (adapter.backend == "dx12") return 1;
+  return adapter.name.starts_with("Microsoft Direct3D12") ? 2 : 0;
+}
+
+// Of the adapters that show one GPU, the first stays, and those of other back ends hang from it.
+std::vector<Adapter> one_for_each_gpu(std::vector<Adapter> found) {
   std::vector<Adapter> kept;
-  std::vector<bool> paired;
   for (Adapter& adapter : found) {
-    bool duplicate = false;
-    for (size_t i = 0; i < kept.size() && !duplicate && !is_software(adapter); ++i) {
-      if (!same_model(kept[i].identity, adapter.identity)) continue;
+    const auto lacks_backend = [&](const Adapter& gpu) {
+      return gpu.through(adapter.backend).backend != adapter.backend;
+    };
+    const auto first = std::ranges::find_if(kept, [&](const Adapter& gpu) {
+      if ((is_software(adapter) || is_software(gpu)) && !lacks_backend(gpu)) return false;
       // Without addresses, twins pair off across back ends, so their number is still right.
-      const bool may_pair = kept[i].backend != adapter.backend && !paired[i];
-      duplicate = same_slot(kept[i].identity, adapter.identity).value_or(may_pair);
-      if (duplicate) paired[i] = true;
+      return same_luid(gpu.identity, adapter.identity) ||
+             (same_model(gpu.identity, adapter.identity) &&
+              same_slot(gpu.identity, adapter.identity).value_or(lacks_backend(gpu)));
+    });
+    if (first == kept.end()) {
+      kept.push_back(std::move(adapter));
+    } else if (lacks_backend(*first)) {
+      first->alternatives.push_back(std::move(adapter));
     }
-    if (duplicate) continue;
-    kept.push_back(std::move(adapter));
-    paired.push_back(false);
   }
   return kept;
 }
 
 }  // namespace
 
+const Adapter& Adapter::through(std::string_view wanted) const {
+  const auto other = std::ranges::find(alternatives, wanted, &Adapter::backend);
+  return other == alternatives.end() ? *this : *other;
+}
+
 std::vector<Adapter> choose_adapters(std::vector<Adapter> found, SoftwarePolicy policy) {
   const bool has_hardware = !std::ranges::all_of(found, is_software);
   if (policy == SoftwarePolicy::Never || (policy == SoftwarePolicy::IfNoHardware && has_hardware)) {
     std::erase_if(found, is_software);
   }
-  // D3D12 has no matrix units, so it is the one to drop where a GPU appears twice.
   std::ranges::stable_sort(found, {}, [](const Adapter& adapter) {
-    return std::tuple(adapter.backend == "dx12", -adapter.target.matrix_tile);
+    return std::tuple(backend_rank(adapter), -adapter.target.matrix_tile);
   });
-  found = without_duplicates(std::move(found));
+  found = one_for_each_gpu(std::move(found));
   // Addresses break ties, so ids do not depend on the order in which drivers answer.
   std::ranges::stable_sort(found, {}, [](const Adapter& adapter) {
     return std::tuple(adapter.kind, ~adapter.memory_bytes, adapter.identity.pci_address,
@@ -72,18 +93,35 @@ std::vector<std::optional<size_t>> match_hardware(std::span<const Adapter> adapt
     const bool unique = std::ranges::count_if(hardware, is_twin) == 1 &&
                         std::ranges::count_if(adapters, is_twin, &Adapter::identity) == 1;
     for (size_t h = 0; h < hardware.size(); ++h) {
-      if (is_twin(hardware[h]) && same_slot(wanted, hardware[h]).value_or(unique)) matches[a] = h;
+      if (same_luid(wanted, hardware[h]) ||
+          (is_twin(hardware[h]) && same_slot(wanted, hardware[h]).value_or(unique))) {
+        matches[a] = h;
+      }
     }
   }
   return matches;
 }
 
+std::vector<std::string> drawbacks(const Adapter& adapter) {
+  std::vector<std::string> found;
+  const auto add = [&](const char* text) { found.push_back('"' + adapter.name + "\" " + text); };
+  if (is_software(adapter)) add("is a software adapter: it runs on the CPU, and slowly");
+  if (adapter.shader_compiler == "fxc") {
+    add("runs on Direct3D 12 with the old compiler FXC, which takes seconds for a shader and has "
+        "no "
+        "f16 or subgroups. DXC needs dxcompiler.dll 1.8.2502 or later beside the provider's "
+        "library, "
+        "and a driver with shader model 6");
+  }
+  return found;
+}
+
 std::string vendor_name(uint32_t vendor_id) {
   static constexpr std::pair<uint32_t, const char*> kVendors[] = {
-      {0x1002, "AMD"},       {0x106B, "Apple"},    {0x10DE, "NVIDIA"}, {0x13B5, "Arm"},
-      {0x1414, "Microsoft"}, {0x5143, "Qualcomm"}, {0x8086, "Intel"},  {0x10005, "Mesa"}};
+      {0x1002, "AMD"},       {0x106B, "Apple"},       {0x10DE, "NVIDIA"}, {0x13B5, "Arm"},
+      {0x1414, "Microsoft"}, {kQualcomm, "Qualcomm"}, {0x8086, "Intel"},  {0x10005, "Mesa"}};
   for (const auto& [id, name] : kVendors) {
-    if (id == vendor_id) return name;
+    if (id == pci_vendor(vendor_id)) return name;
   }
   return "Unknown";
 }

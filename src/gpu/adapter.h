@@ -5,6 +5,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/target.h"
@@ -25,12 +26,17 @@ struct Adapter {
   uint32_t index = 0;  // in the instance's list
   std::string name;
   std::string driver;
-  std::string backend;  // vulkan, dx12 or metal
+  std::string backend;          // vulkan, dx12 or metal
+  std::string shader_compiler;  // on dx12, "fxc" or "dxc" with its version
   AdapterKind kind = AdapterKind::Other;
   Identity identity;
   uint64_t memory_bytes = 0;  // 0 where unknown
   bool timestamps = false;
   Target target;
+  std::vector<Adapter> alternatives;  // the same GPU through other back ends
+
+  // This GPU through the back end `wanted`, or this adapter if it has none such.
+  const Adapter& through(std::string_view wanted) const;
 };
 
 enum class SoftwarePolicy : uint8_t { IfNoHardware, Always, Never };
@@ -41,6 +47,9 @@ std::vector<Adapter> choose_adapters(std::vector<Adapter> found, SoftwarePolicy 
 // For each adapter, its position in the host's own list of GPUs, if it is there.
 std::vector<std::optional<size_t>> match_hardware(std::span<const Adapter> adapters,
                                                   std::span<const Identity> hardware);
+
+// What a user should know before running on the adapter.
+std::vector<std::string> drawbacks(const Adapter& adapter);
 
 std::string vendor_name(uint32_t vendor_id);
 // Such as "f16,i64,subgroups".

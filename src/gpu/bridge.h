@@ -20,6 +20,7 @@ struct FbAdapterInfo {
   char name[256];
   char driver[256];
   char backend[16];
+  char shader_compiler[32];  // on Direct3D 12, "fxc" or "dxc" with its version
   char pci_address[32];
   uint64_t luid;          // 0 where there is none
   uint64_t memory_bytes;  // 0 where unknown
@@ -49,7 +50,8 @@ struct FbPipelineSource {
   uint32_t immediate_bytes;
   uint32_t checked;  // whether to keep WGSL's bounds and division checks
   uint32_t rolled;   // whether to ask the driver, where that is possible, not to unroll loops
-  // What `keep_compiled` received earlier, if anything. Only Vulkan calls it.
+  // What `keep_compiled` received earlier, if anything. It is called with what should replace
+  // that, and never on Metal, which has a cache of its own.
   const char* compiled;
   size_t compiled_size;
   void (*keep_compiled)(void* keeper, const char* bytes, size_t size) noexcept;

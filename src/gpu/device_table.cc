@@ -69,6 +69,7 @@ Adapter describe(const Instance& instance, uint32_t index) {
           .name = info.name,
           .driver = info.driver,
           .backend = info.backend,
+          .shader_compiler = info.shader_compiler,
           .kind = kind,
           .identity = {info.vendor_id, info.device_id, info.pci_address, info.luid},
           .memory_bytes = kind == AdapterKind::Software ? 0 : info.memory_bytes,
@@ -97,7 +98,7 @@ DeviceTable::DeviceTable(SoftwarePolicy policy, std::string_view fault_setting)
   for (uint32_t index = 0; index < count; ++index) adapters_.push_back(describe(*instance_, index));
   found_any_ = count > 0;
   adapters_ = choose_adapters(std::move(adapters_), policy);
-  slots_ = std::vector<Slot>(adapters_.size());
+  slots_ = std::vector<Slot>(count);
 }
 
 std::shared_ptr<DeviceTable> DeviceTable::shared() {
@@ -132,20 +133,20 @@ std::string_view DeviceTable::why_empty() const {
 #endif
 }
 
-DeviceTable::Slot& DeviceTable::slot(size_t id) {
-  require(id < slots_.size(), "there is no WebGPU device {}: this machine has {}", id,
-          slots_.size());
-  return slots_[id];
+const Adapter& DeviceTable::adapter_of(size_t id, std::string_view backend) const {
+  require(id < adapters_.size(), "there is no WebGPU device {}: this machine has {}", id,
+          adapters_.size());
+  return adapters_[id].through(backend);
 }
 
-std::shared_ptr<Device> DeviceTable::open(size_t id) {
-  Slot& chosen = slot(id);
+std::shared_ptr<Device> DeviceTable::open(size_t id, std::string_view backend) {
+  const Adapter& adapter = adapter_of(id, backend);
+  Slot& chosen = slots_[adapter.index];
   const std::lock_guard lock(chosen.mutex);
   if (chosen.device && chosen.device->lost()) chosen.device.reset();
   if (!chosen.device) {
-    chosen.device = instance_->made_at_fork_depth == fork_depth()
-                        ? open_device(instance_, adapters_[id])
-                        : open_after_fork(adapters_[id]);
+    chosen.device = instance_->made_at_fork_depth == fork_depth() ? open_device(instance_, adapter)
+                                                                  : open_after_fork(adapter);
   }
   return chosen.device;
 }
@@ -160,8 +161,8 @@ std::shared_ptr<Device> DeviceTable::open_after_fork(const Adapter& adapter) {
   }
 }
 
-bool DeviceTable::first_use(size_t id) {
-  Slot& chosen = slot(id);
+bool DeviceTable::first_use(size_t id, std::string_view backend) {
+  Slot& chosen = slots_[adapter_of(id, backend).index];
   const std::lock_guard lock(chosen.mutex);
   return !std::exchange(chosen.used, true);
 }

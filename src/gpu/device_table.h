@@ -26,10 +26,11 @@ class DeviceTable {
   // Why there are no adapters, and what to do about it.
   std::string_view why_empty() const;
 
-  // Opens the device on first use, and again after it has been lost.
-  std::shared_ptr<Device> open(size_t id);
-  // True on the first call for each id, so that a warning is given once.
-  bool first_use(size_t id);
+  // Opens the device on first use, and again after it has been lost. A GPU can be open through
+  // several back ends at once; `backend` is as for Adapter::through.
+  std::shared_ptr<Device> open(size_t id, std::string_view backend = {});
+  // True on the first call for each id and back end, so that a warning is given once.
+  bool first_use(size_t id, std::string_view backend = {});
 
  private:
   struct Slot {
@@ -38,14 +39,14 @@ class DeviceTable {
     bool used = false;
   };
 
-  Slot& slot(size_t id);
+  const Adapter& adapter_of(size_t id, std::string_view backend) const;
   std::shared_ptr<Device> open_after_fork(const Adapter& adapter);
 
   std::shared_ptr<Instance> instance_;
   std::string fault_setting_;
   bool found_any_ = false;
   std::vector<Adapter> adapters_;
-  std::vector<Slot> slots_;
+  std::vector<Slot> slots_;  // by Adapter::index
 };
 
 }  // namespace fuselage::gpu

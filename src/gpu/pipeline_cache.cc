@@ -27,11 +27,12 @@ struct DiskEntry {
   DiskCache& cache;
   Hash key;
   std::vector<char> loaded = cache.load(key);
+  bool replaced = false;
 
-  // The driver adds to an entry that it could not use, which changes its size.
   static void keep(void* self, const char* bytes, size_t size) noexcept {
     auto& entry = *static_cast<DiskEntry*>(self);
-    if (size != entry.loaded.size()) entry.cache.store(entry.key, {bytes, size});
+    entry.cache.store(entry.key, {bytes, size});
+    entry.replaced = true;
   }
 };
 
@@ -96,6 +97,7 @@ PipelinePtr PipelineCache::create(const PipelineSource& source, bool checked) {
                                .add(FUSELAGE_VERSION)
                                .add(adapter.name)
                                .add(adapter.driver)
+                               .add(adapter.shader_compiler)
                                .add(key_of(source, checked))};
   const FbPipelineSource bridged{
       .wgsl = wgsl.data(),
@@ -114,7 +116,7 @@ PipelinePtr PipelineCache::create(const PipelineSource& source, bool checked) {
   check(fb_pipeline_create(context_->device(), &bridged, &pipeline->handle), "compiling a shader");
   pipeline->owner.reset(pipeline->handle);
   ++context_->counters().pipelines_created;
-  if (!on_disk.loaded.empty()) ++context_->counters().pipelines_from_disk;
+  if (!on_disk.loaded.empty() && !on_disk.replaced) ++context_->counters().pipelines_from_disk;
   return pipeline;
 }
 

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from runtime_support import check_affine, counters, create_session, in_child, register
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the cache needs Vulkan")
+pytestmark = pytest.mark.skipif(sys.platform == "darwin", reason="Metal has its own cache")
 
 
 def run_and_count(from_disk):

@@ -66,6 +66,46 @@ TEST(ChooseAdapters, PairsTwinsOffAcrossBackEndsWithoutAddresses) {
             (Names{"vk 1", "vk 2"}));
 }
 
+TEST(ChooseAdapters, KeepsEachGpusOwnOtherBackEnd) {
+  const std::vector<Adapter> gpus =
+      choose_adapters({adapter("dx 2", card_with(2), "dx12"), adapter("dx 1", card_with(1), "dx12"),
+                       adapter("vk 1", card_with(1)), adapter("vk 1 again", card_with(1)),
+                       adapter("vk 2", card_with(2)), adapter("vk 3", card_with(3))},
+                      SoftwarePolicy::IfNoHardware);
+  const auto through = [&](std::string_view backend) {
+    Names names;
+    for (const Adapter& gpu : gpus) names.push_back(gpu.through(backend).name);
+    return names;
+  };
+  EXPECT_EQ(through(""), (Names{"vk 1", "vk 2", "vk 3"}));
+  EXPECT_EQ(through("vulkan"), through(""));
+  EXPECT_EQ(through("dx12"), (Names{"dx 1", "dx 2", "vk 3"}));
+}
+
+TEST(ChooseAdapters, PrefersDirect3dToVulkanLayeredOverIt) {
+  EXPECT_EQ(chosen({adapter("Microsoft Direct3D12 (card)", card_with(1)),
+                    adapter("card", card_with(1), "dx12")}),
+            Names{"card"});
+}
+
+TEST(Qualcomm, IsOneGpuUnderBothOfItsVendorIds) {
+  const Identity vulkan{0x5143, 0x43050C01, "", 9};
+  const Identity windows{0x4D4F4351, 0x36334330, "", 9};
+  EXPECT_EQ(chosen({adapter("dx", windows, "dx12"), adapter("vk", vulkan)}), Names{"vk"});
+  EXPECT_EQ(matched({adapter("vk", vulkan)}, {card_with(1), windows}), Matches{1});
+  EXPECT_EQ(vendor_name(vulkan.vendor_id), "Qualcomm");
+  EXPECT_EQ(vendor_name(windows.vendor_id), "Qualcomm");
+}
+
+TEST(Drawbacks, NameTheOldShaderCompiler) {
+  Adapter card = adapter("card", card_with(1), "dx12");
+  card.shader_compiler = "dxc 1.8";
+  EXPECT_EQ(drawbacks(card), Names{});
+  card.shader_compiler = "fxc";
+  ASSERT_EQ(drawbacks(card).size(), 1);
+  EXPECT_NE(drawbacks(card)[0].find("dxcompiler.dll"), std::string::npos);
+}
+
 TEST(ChooseAdapters, FollowsTheSoftwarePolicy) {
   const std::vector<Adapter> mixed = {software("soft"), adapter("hard", card_with(1))};
   EXPECT_EQ(chosen(mixed), Names{"hard"});

@@ -131,5 +131,26 @@ TEST(Options, HintsChooseAmongTheDevicesGiven) {
   EXPECT_THROW(choose({3}, parse({})), Error);
 }
 
+TEST(Options, ABackEndIsReachedOnAGpuThatHasBoth) {
+  const std::vector<gpu::Adapter> adapters = gpu::choose_adapters(
+      {{.index = 0,
+        .backend = "vulkan",
+        .kind = gpu::AdapterKind::Discrete,
+        .identity = {.luid = 1}},
+       {.index = 1, .backend = "dx12", .kind = gpu::AdapterKind::Discrete, .identity = {.luid = 1}},
+       {.index = 2,
+        .backend = "dx12",
+        .kind = gpu::AdapterKind::Integrated,
+        .identity = {.luid = 2}}},
+      gpu::SoftwarePolicy::IfNoHardware);
+  const auto opened = [&](const std::vector<size_t>& given, const Options& options) {
+    return adapters[choose_device(adapters, given, options)].through(options.backend).index;
+  };
+  EXPECT_EQ(opened({0, 1}, parse({})), 0);
+  EXPECT_EQ(opened({0, 1}, parse({{"dawnBackendType", "Vulkan"}})), 0);
+  EXPECT_EQ(opened({0, 1}, parse({{"dawnBackendType", "D3D12"}})), 1);
+  EXPECT_EQ(opened({1}, parse({{"dawnBackendType", "Vulkan"}})), 2);
+}
+
 }  // namespace
 }  // namespace fuselage::ep

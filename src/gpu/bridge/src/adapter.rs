@@ -3,10 +3,12 @@
 use crate::failure::{attempt, report, Status};
 use crate::matrices::MatrixUnits;
 use crate::{copy_text, give, native, release};
-use wgpu::Features;
+use wgpu::{Backends, Features};
 
 pub struct Instance {
     pub adapters: Vec<wgpu::Adapter>,
+    #[cfg(windows)]
+    pub direct3d: crate::direct3d::Toolset,
 }
 
 #[repr(C)]
@@ -14,6 +16,7 @@ pub struct AdapterInfo {
     name: [u8; 256],
     driver: [u8; 256],
     backend: [u8; 16],
+    shader_compiler: [u8; 32],
     pci_address: [u8; 32],
     luid: u64,
     memory_bytes: u64,
@@ -35,20 +38,36 @@ pub struct AdapterInfo {
     compute_units: u32,
 }
 
+pub fn list_adapters(backends: Backends, options: wgpu::BackendOptions) -> Vec<wgpu::Adapter> {
+    let mut descriptor = wgpu::InstanceDescriptor::new_without_display_handle();
+    descriptor.backends = backends;
+    descriptor.backend_options = options;
+    descriptor.flags = wgpu::InstanceFlags::DISCARD_HAL_LABELS;
+    let instance = wgpu::Instance::new(descriptor);
+    let adapters = pollster::block_on(instance.enumerate_adapters(backends));
+    #[cfg(not(target_vendor = "apple"))]
+    let adapters = crate::vulkan_driver::with_usable_halves(&instance, adapters);
+    adapters
+}
+
 #[no_mangle]
 pub unsafe extern "C" fn fb_instance_create(out: *mut *mut Instance, count: *mut u32) -> Status {
     // Panics become statuses, so they must not also print. The hook is private to this library.
     std::panic::set_hook(Box::new(|_| {}));
     report(attempt(|| {
-        let mut descriptor = wgpu::InstanceDescriptor::new_without_display_handle();
-        descriptor.backends = wgpu::Backends::PRIMARY;
-        descriptor.flags = wgpu::InstanceFlags::DISCARD_HAL_LABELS;
-        let instance = wgpu::Instance::new(descriptor);
-        let adapters = pollster::block_on(instance.enumerate_adapters(wgpu::Backends::PRIMARY));
-        #[cfg(not(target_vendor = "apple"))]
-        let adapters = crate::vulkan_driver::with_usable_halves(&instance, adapters);
+        let adapters = list_adapters(Backends::VULKAN | Backends::METAL, Default::default());
+        #[cfg(windows)]
+        let (adapters, direct3d) = {
+            let (more, toolset) = crate::direct3d::adapters();
+            ([adapters, more].concat(), toolset)
+        };
         *count = adapters.len() as u32;
-        give(out, Instance { adapters });
+        let instance = Instance {
+            adapters,
+            #[cfg(windows)]
+            direct3d,
+        };
+        give(out, instance);
         Ok(())
     }))
 }
@@ -72,6 +91,10 @@ pub unsafe extern "C" fn fb_adapter_info(
         let driver = format!("{} {}", info.driver, info.driver_info);
         copy_text(&mut out.driver, driver.trim());
         copy_text(&mut out.backend, info.backend.to_str());
+        #[cfg(windows)]
+        if info.backend == wgpu::Backend::Dx12 {
+            copy_text(&mut out.shader_compiler, &instance.direct3d.name());
+        }
         copy_text(&mut out.pci_address, &info.device_pci_bus_id);
         let native = native::describe(adapter);
         out.luid = native.luid;

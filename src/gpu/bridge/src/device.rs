@@ -10,6 +10,8 @@ use wgpu::Features;
 pub struct Device {
     pub device: wgpu::Device,
     pub queue: wgpu::Queue,
+    #[cfg(windows)]
+    pub direct3d: Option<crate::direct3d::ShaderCompiler>,
     staging: staging::Place,
     #[cfg(not(target_vendor = "apple"))]
     pub vulkan_shaders: crate::vulkan_shaders::Settings,
@@ -68,6 +70,9 @@ pub unsafe extern "C" fn fb_device_open(
         if MatrixUnits::of(adapter).is_some() {
             wanted |= Features::EXPERIMENTAL_COOPERATIVE_MATRIX;
         }
+        if adapter.get_info().backend == wgpu::Backend::Dx12 {
+            wanted |= Features::PASSTHROUGH_SHADERS;
+        }
         let descriptor = wgpu::DeviceDescriptor {
             required_features: adapter.features() & wanted,
             required_limits: adapter.limits(),
@@ -86,6 +91,8 @@ pub unsafe extern "C" fn fb_device_open(
         });
         device.on_uncaptured_error(Arc::new(record));
         let opened = Device {
+            #[cfg(windows)]
+            direct3d: instance.direct3d.compiler_for(&device),
             device,
             queue,
             staging,

@@ -3,6 +3,8 @@
 
 mod adapter;
 mod device;
+#[cfg(windows)]
+mod direct3d;
 mod failure;
 mod matrices;
 mod native;

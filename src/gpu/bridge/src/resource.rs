@@ -192,6 +192,14 @@ pub struct PipelineSource {
     keeper: *mut c_void,
 }
 
+impl PipelineSource {
+    unsafe fn keep(&self, entry: Option<Vec<u8>>) {
+        if let Some((keep, bytes)) = self.keep_compiled.zip(entry) {
+            keep(self.keeper, bytes.as_ptr(), bytes.len());
+        }
+    }
+}
+
 unsafe fn cache_for(gpu: &wgpu::Device, source: &PipelineSource) -> Option<wgpu::PipelineCache> {
     let offered = gpu.features().contains(wgpu::Features::PIPELINE_CACHE);
     (offered && source.keep_compiled.is_some()).then(|| {
@@ -203,6 +211,38 @@ unsafe fn cache_for(gpu: &wgpu::Device, source: &PipelineSource) -> Option<wgpu:
     })
 }
 
+unsafe fn create_pipeline(
+    gpu: &wgpu::Device,
+    source: &PipelineSource,
+    module: &wgpu::ShaderModule,
+    cache: Option<&wgpu::PipelineCache>,
+) -> Result<Pipeline, Failure> {
+    let accesses = array(source.accesses, source.binding_count).iter();
+    let entries: Vec<_> = accesses.enumerate().map(layout_entry).collect();
+    let layout = gpu.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor {
+        label: None,
+        entries: &entries,
+    });
+    let pipeline_layout = gpu.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
+        label: None,
+        bind_group_layouts: &[Some(&layout)],
+        immediate_size: source.immediate_bytes,
+    });
+    let pipeline = gpu.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+        label: None,
+        layout: Some(&pipeline_layout),
+        module,
+        entry_point: Some("main"),
+        compilation_options: wgpu::PipelineCompilationOptions {
+            zero_initialize_workgroup_memory: false,
+            ..Default::default()
+        },
+        cache,
+    });
+    check()?;
+    Ok(Pipeline { pipeline, layout })
+}
+
 #[no_mangle]
 pub unsafe extern "C" fn fb_pipeline_create(
     device: &Device,
@@ -212,6 +252,21 @@ pub unsafe extern "C" fn fb_pipeline_create(
     device.call(|| {
         let gpu = &device.device;
         let wgsl = std::str::from_utf8(array(source.wgsl, source.wgsl_size))?;
+        #[cfg(windows)]
+        if let Some(compiler) = &device.direct3d {
+            let shader = crate::direct3d::Shader {
+                wgsl,
+                accesses: array(source.accesses, source.binding_count),
+                has_immediates: source.immediate_bytes > 0,
+                checked: source.checked != 0,
+            };
+            let cached = array(source.compiled, source.compiled_size);
+            let build = |module: &_| create_pipeline(gpu, source, module, None);
+            let (pipeline, entry) = compiler.with_module(gpu, &shader, cached, build)?;
+            source.keep(entry);
+            give(out, pipeline);
+            return Ok(());
+        }
         let descriptor = wgpu::ShaderModuleDescriptor {
             label: None,
             source: wgpu::ShaderSource::Wgsl(wgsl.into()),
@@ -227,34 +282,12 @@ pub unsafe extern "C" fn fb_pipeline_create(
             }
             return Err(Failure(status, text));
         }
-        let accesses = array(source.accesses, source.binding_count).iter();
-        let entries: Vec<_> = accesses.enumerate().map(layout_entry).collect();
-        let layout = gpu.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor {
-            label: None,
-            entries: &entries,
-        });
-        let pipeline_layout = gpu.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
-            label: None,
-            bind_group_layouts: &[Some(&layout)],
-            immediate_size: source.immediate_bytes,
-        });
         let cache = cache_for(gpu, source);
-        let pipeline = gpu.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
-            label: None,
-            layout: Some(&pipeline_layout),
-            module: &module,
-            entry_point: Some("main"),
-            compilation_options: wgpu::PipelineCompilationOptions {
-                zero_initialize_workgroup_memory: false,
-                ..Default::default()
-            },
-            cache: cache.as_ref(),
-        });
-        check()?;
-        if let Some((keep, bytes)) = source.keep_compiled.zip(cache.and_then(|c| c.get_data())) {
-            keep(source.keeper, bytes.as_ptr(), bytes.len());
-        }
-        give(out, Pipeline { pipeline, layout });
+        let pipeline = create_pipeline(gpu, source, &module, cache.as_ref())?;
+        // The driver adds to an entry that it could not use, which changes its size.
+        let entry = cache.and_then(|cache| cache.get_data());
+        source.keep(entry.filter(|bytes| bytes.len() != source.compiled_size));
+        give(out, pipeline);
         Ok(())
     })
 }
