@@ -9,6 +9,7 @@ option(FUSELAGE_BUILD_TESTS "Build the C++ tests" OFF)
 option(FUSELAGE_UNITY "Compile each layer as one file" ON)
 set(FUSELAGE_SANITIZE "" CACHE STRING "Sanitizers for the C++ code: address,undefined or thread")
 set(FUSELAGE_CARGO_DIR "${CMAKE_BINARY_DIR}/cargo" CACHE PATH "Where cargo builds the bridge")
+set(FUSELAGE_RUST_TARGET "" CACHE STRING "Rust's name for the platform, when cross-building")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -67,7 +68,7 @@ include(cmake/Exports.cmake)
 install(TARGETS onnxruntime_providers_webgpu
   LIBRARY DESTINATION onnxruntime_ep_webgpu
   RUNTIME DESTINATION onnxruntime_ep_webgpu)
-include(cmake/Notices.cmake)
+include(cmake/Extras.cmake)
 
 if(FUSELAGE_BUILD_TESTS)
   include(cmake/DryLibrary.cmake)

@@ -1,11 +1,17 @@
 # Builds src/gpu/bridge with cargo, as the target fuselage::bridge.
 set(bridge_source "${PROJECT_SOURCE_DIR}/src/gpu/bridge")
+set(bridge_folder "${FUSELAGE_CARGO_DIR}")
+set(bridge_flags --release --locked --target-dir "${FUSELAGE_CARGO_DIR}")
+if(FUSELAGE_RUST_TARGET)
+  string(APPEND bridge_folder "/${FUSELAGE_RUST_TARGET}")
+  list(APPEND bridge_flags --target "${FUSELAGE_RUST_TARGET}")
+endif()
 set(bridge_library
-  "${FUSELAGE_CARGO_DIR}/release/${CMAKE_STATIC_LIBRARY_PREFIX}fuselage_bridge${CMAKE_STATIC_LIBRARY_SUFFIX}")
+  "${bridge_folder}/release/${CMAKE_STATIC_LIBRARY_PREFIX}fuselage_bridge${CMAKE_STATIC_LIBRARY_SUFFIX}")
 file(GLOB bridge_files CONFIGURE_DEPENDS "${bridge_source}/src/*.rs" "${bridge_source}/Cargo.*")
 add_custom_command(
   OUTPUT "${bridge_library}"
-  COMMAND "${FUSELAGE_CARGO}" build --release --locked --target-dir "${FUSELAGE_CARGO_DIR}"
+  COMMAND "${FUSELAGE_CARGO}" build ${bridge_flags}
   COMMAND "${CMAKE_COMMAND}" -E touch "${bridge_library}"
   WORKING_DIRECTORY "${bridge_source}"
   DEPENDS ${bridge_files}

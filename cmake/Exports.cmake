@@ -2,7 +2,9 @@
 if(APPLE)
   target_link_options(onnxruntime_providers_webgpu PRIVATE -Wl,-dead_strip
     -Wl,-exported_symbol,_CreateEpFactories -Wl,-exported_symbol,_ReleaseEpFactory)
-elseif(UNIX)
+elseif(WIN32)
+  set_target_properties(onnxruntime_providers_webgpu PROPERTIES PREFIX "")  # MinGW's is "lib"
+else()
   file(CONFIGURE OUTPUT exports.map
     CONTENT "{ global: CreateEpFactories; ReleaseEpFactory; local: *; };\n")
   # nodelete: thread-local destructors and driver callbacks can outlive unregistering.

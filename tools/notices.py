@@ -1,10 +1,9 @@
-"""Write the licence notices of everything that is linked into the library."""
+"""The licence notices of everything that is linked into the library or shipped beside it."""
 
-import argparse
 import json
 import subprocess
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -60,8 +59,11 @@ def _licence_texts(crate: dict[str, Any]) -> Iterator[str]:
         raise LookupError(f"{crate['name']} has no licence file; it declares {crate['license']}")
 
 
-def notices(cargo: str, targets: list[str]) -> str:
-    """Return the notices for these Rust targets, or with none, for this machine."""
+def notices(cargo: str, targets: list[str], shipped: Mapping[str, str]) -> str:
+    """Return the notices for these Rust targets, or with none, for this machine.
+
+    `shipped` has the licences of files that go beside the library, by title.
+    """
     users: dict[str, list[str]] = defaultdict(list)
     for name, holder in _OTHER_COMPONENTS.items():
         users[_mit_licence(holder)].append(f"{name} (MIT)")
@@ -70,17 +72,7 @@ def notices(cargo: str, targets: list[str]) -> str:
     for crate in _linked_crates(cargo, targets):
         for text in _licence_texts(crate):
             users[text].append(f"{crate['name']} {crate['version']} ({crate['license']})")
+    for title, text in shipped.items():
+        users[text].append(title)
     sections = ["\n".join(["=" * 80, *names, "-" * 80, text]) for text, names in users.items()]
-    return "\n\n".join(["Fuselage's library contains the following software.", *sections]) + "\n"
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cargo", default="cargo")
-    parser.add_argument("output", type=Path)
-    arguments = parser.parse_args()
-    arguments.output.write_text(notices(arguments.cargo, []), encoding="utf-8")
-
-
-if __name__ == "__main__":
-    main()
+    return "\n\n".join(["Fuselage contains the following software.", *sections]) + "\n"

@@ -4,11 +4,13 @@ import shutil
 import sys
 from pathlib import Path
 
+import onnx
 import onnxruntime
 import pytest
 from packaging_support import EXAMPLES, ROOT, pip_install, run
 
 import onnxruntime_ep_webgpu
+from small_transformer import small_transformer
 from workspace import conda_prefix
 
 PATTERNS = {"wheel": "*.whl", "nuget": "*.nupkg", "archive": "fuselage-ep-webgpu-*"}
@@ -49,6 +51,12 @@ def unpacked(package, tmp_path_factory):
 def model(tmp_path_factory):
     path = tmp_path_factory.mktemp("model") / "petit modèle.onnx"
     run(sys.executable, EXAMPLES / "small_model.py", path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def transformer(model):
+    onnx.save(small_transformer(), path := model.with_name("petit transformeur é.onnx"))
     return path
 
 

@@ -13,8 +13,6 @@ from workspace import BUILD, ROOT
 EXAMPLES = ROOT / "examples"
 VERSION = (ROOT / "VERSION_NUMBER").read_text().strip()
 MIN_ORT = (ROOT / "MIN_ONNXRUNTIME_VERSION").read_text().strip()
-# What examples/small_model.py makes of the first.
-X, Y = ["1", "2", "3", "4"], ["6", "9", "1"]
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 

@@ -1,5 +1,6 @@
 """Versions, platforms and what each package holds."""
 
+import hashlib
 import struct
 import sys
 import zipfile
@@ -9,6 +10,7 @@ import pytest
 from packaging.version import Version
 from packaging_support import MIN_ORT, ROOT, VERSION, linux_only, run
 
+from packing import dxc
 from packing.libraries import Library, PackingError
 from packing.release import Release
 
@@ -37,6 +39,16 @@ def foreign_libraries(tmp_path):
     for tag, header in HEADERS.items():
         (tmp_path / tag).write_bytes(header)
     return [tmp_path / tag for tag in HEADERS]
+
+
+def write_dxc(path, x64=HEADERS["win_amd64"] + b"dxc"):
+    """Laid out as a release of DXC."""
+    with zipfile.ZipFile(path, "w") as release:
+        release.writestr("bin/x64/dxcompiler.dll", x64)
+        release.writestr("bin/x64/dxc.exe", "not wanted")
+        release.writestr("bin\\arm64\\dxcompiler.dll", HEADERS["win_arm64"] + b"dxc")
+        release.writestr("LICENSE-LLVM.txt", "The terms of LLVM")
+    return path
 
 
 def test_versions_come_from_the_version_file(monkeypatch):
@@ -97,10 +109,50 @@ def test_library_exports_two_symbols_and_needs_only_system_runtimes(unpacked):
     assert {name for name in needed if not name.startswith("ld-linux")} <= system
 
 
+def test_windows_packages_carry_dxc_and_its_notices(foreign_libraries, tmp_path):
+    flags = ["--dxc", write_dxc(tmp_path / "dxc.zip"), "--only=wheel", "--only=archive"]
+    command = [sys.executable, ROOT / "tools/pack.py", foreign_libraries[1], "--out", tmp_path]
+    packages = run(*command, *flags).stdout.splitlines()
+    assert len(packages) == 2
+    for path in packages:
+        with zipfile.ZipFile(path) as package:
+            names = {name.split("/")[-1]: name for name in package.namelist()}
+            beside = names["onnxruntime_providers_webgpu.dll"].rsplit("/", 1)[0]
+            assert package.read(f"{beside}/dxcompiler.dll") == HEADERS["win_arm64"] + b"dxc"
+            assert b"The terms of LLVM" in package.read(names["THIRD_PARTY_NOTICES.txt"])
+            assert "dxc.exe" not in names
+
+
+def test_a_wrong_dxc_is_refused(tmp_path):
+    (tmp_path / "text").write_text("text")
+    for path, cause in [
+        (tmp_path / "text", "not a release of DXC"),
+        (write_dxc(tmp_path / "swapped", HEADERS["win_arm64"]), "not a library for win-x64"),
+        (write_dxc(tmp_path / "cut", b"MZ"), "not a library for win-x64"),
+    ]:
+        with pytest.raises(PackingError, match=cause):
+            dxc.Dxc(path).copy_to(tmp_path, "win-x64")
+
+
+def test_a_download_of_dxc_is_checked_and_kept(tmp_path, monkeypatch):
+    release, kept = write_dxc(tmp_path / "dxc.zip"), tmp_path / "kept" / "dxc.zip"
+    monkeypatch.setattr(dxc, "URL", release.as_uri())
+    with pytest.raises(PackingError, match="wrong SHA-256"):
+        dxc.Dxc.download(kept.parent)
+    monkeypatch.setattr(dxc, "SHA256", hashlib.sha256(release.read_bytes()).hexdigest())
+    assert dxc.Dxc.download(kept.parent).archive == kept
+    release.unlink()
+    assert dxc.Dxc.download(kept.parent).archive == kept
+    kept.write_bytes(b"damaged")
+    with pytest.raises(PackingError, match="cannot download"):
+        dxc.Dxc.download(kept.parent)
+
+
 @pytest.mark.slow
 def test_one_command_packs_several_platforms(foreign_libraries, tmp_path):
     out = tmp_path / "dist"
-    run(sys.executable, ROOT / "tools/pack.py", *foreign_libraries, "--release", "--out", out)
+    flags = ["--release", "--out", out, "--dxc", write_dxc(tmp_path / "dxc.zip")]
+    run(sys.executable, ROOT / "tools/pack.py", *foreign_libraries, *flags)
     nuget = f"Fuselage.OnnxRuntime.EP.WebGpu.{VERSION}.nupkg"
     archives = ("win-x64.zip", "win-arm64.zip", "osx-arm64.tar.gz")
     assert {path.name for path in out.iterdir()} == {
@@ -111,8 +163,11 @@ def test_one_command_packs_several_platforms(foreign_libraries, tmp_path):
     with zipfile.ZipFile(out / nuget) as package:
         library = package.read("runtimes/win-arm64/native/onnxruntime_providers_webgpu.dll")
         assert library == HEADERS["win_arm64"]
+        assert package.read("runtimes/win-arm64/native/dxcompiler.dll") == library + b"dxc"
+        assert "runtimes/osx-arm64/native/dxcompiler.dll" not in package.namelist()
         assert MIN_ORT in package.read("README.md").decode()
         assert b"<dependency " not in package.read("Fuselage.OnnxRuntime.EP.WebGpu.nuspec")
         notices = package.read("THIRD_PARTY_NOTICES.txt")
         assert b"\nobjc2-metal " in notices
         assert b"\nwindows-core " in notices
+        assert b"The terms of LLVM" in notices

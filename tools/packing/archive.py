@@ -16,7 +16,7 @@ def pack(libraries: Sequence[Library], release: Release, out: Path) -> Iterator[
             root = Path(stage) / name
             cmake = root / "lib" / "cmake" / "Fuselage"
             cmake.mkdir(parents=True)
-            shutil.copy(library.path, root / "lib" / library.file_name)
+            release.write_binaries(root / "lib", library)
             release.write_documents(root, "archive", [library])
             for file in ("FuselageConfig.cmake", "FuselageConfigVersion.cmake"):
                 text = release.render(f"{file}.in", LIBRARY=library.file_name)

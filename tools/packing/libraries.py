@@ -29,7 +29,7 @@ def _number(image: bytes, offset: int, form: str = "<I") -> int:
     return int(struct.unpack_from(form, image, offset)[0])
 
 
-def _runtime_of(image: bytes) -> str | None:
+def runtime_of(image: bytes) -> str | None:
     if image.startswith(b"\x7fELF"):
         return {0x3E: "linux-x64", 0xB7: "linux-arm64"}.get(_number(image, 18, "<H"))
     if image.startswith(b"MZ"):
@@ -69,7 +69,7 @@ class Library:
     def identify(path: Path) -> "Library":
         image = path.read_bytes()
         try:
-            if (runtime := _runtime_of(image)) is None:
+            if (runtime := runtime_of(image)) is None:
                 raise PackingError(f"{path} is not a library for {', '.join(_PLATFORMS)}")
             target, tag = _PLATFORMS[runtime]
             if runtime.startswith("osx"):

@@ -43,7 +43,7 @@ def pack(libraries: Sequence[Library], release: Release, out: Path) -> Iterator[
         for library in libraries:
             native = stage / "runtimes" / library.runtime / "native"
             native.mkdir(parents=True)
-            shutil.copy(library.path, native / library.file_name)
+            release.write_binaries(native, library)
         dotnet = shutil.which("dotnet", path=env["PATH"]) or "dotnet"
         command = [dotnet, "pack", "--source", folder, "--output", str(out), *OFFLINE]
         command.append(f"-p:Version={release.semver}")

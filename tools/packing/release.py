@@ -1,4 +1,4 @@
-"""The versions of a set of packages, and the documents that each carries."""
+"""The versions of a set of packages, and what each carries beside the library."""
 
 import os
 import shutil
@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import notices
+from packing.dxc import Dxc
 from packing.libraries import Library
 from workspace import ROOT, conda_prefix, prepended, succeeds
 
@@ -39,6 +40,7 @@ class Release:
     number: str
     pep440: str
     semver: str
+    dxc: Dxc | None = None  # for the Windows libraries
 
     @staticmethod
     def final() -> "Release":
@@ -58,11 +60,21 @@ class Release:
             text = text.replace(f"@{name}@", value)
         return text
 
+    def _dxc_for(self, libraries: Sequence[Library]) -> Dxc | None:
+        return self.dxc if any(library.system == "win" for library in libraries) else None
+
+    def write_binaries(self, folder: Path, library: Library) -> None:
+        shutil.copy(library.path, folder / library.file_name)
+        if dxc := self._dxc_for([library]):
+            dxc.copy_to(folder, library.runtime)
+
     def write_documents(self, folder: Path, kind: str, libraries: Sequence[Library]) -> None:
         """Write the README, the licence and the notices for one kind of package."""
         platforms = ", ".join(library.runtime for library in libraries)
         readme = self.render("README.md.in", USAGE=self.render(f"{kind}.md.in"), RIDS=platforms)
         (folder / "README.md").write_text(readme, encoding="utf-8")
         shutil.copy(ROOT / "LICENSE", folder)
-        text = notices.notices(_cargo(), [library.rust_target for library in libraries])
+        dxc = self._dxc_for(libraries)
+        targets = [library.rust_target for library in libraries]
+        text = notices.notices(_cargo(), targets, dxc.licences() if dxc else {})
         (folder / notices.FILE_NAME).write_text(text, encoding="utf-8")

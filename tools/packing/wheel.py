@@ -45,7 +45,7 @@ def pack(libraries: Sequence[Library], release: Release, out: Path) -> Iterator[
             stage = Path(folder)
             package = stage / _PACKAGE
             shutil.copytree(ROOT / _PACKAGE, package, ignore=shutil.ignore_patterns("__pycache__"))
-            shutil.copy(library.path, package / library.file_name)
+            release.write_binaries(package, library)
             shutil.copy(ROOT / "pyproject.toml", stage)
             (stage / "VERSION_NUMBER").write_text(release.pep440, encoding="utf-8")
             release.write_documents(stage, "wheel", [library])
