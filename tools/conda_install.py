@@ -5,33 +5,39 @@ import asyncio
 import os
 from pathlib import Path
 
-from rattler import Gateway, VirtualPackage, install, solve
+from rattler import Gateway, Platform, VirtualPackage, install, solve
 
 
 async def install_packages(
-    specs: list[str], prefix: Path, cache: Path, with_dependencies: bool
+    specs: list[str], prefix: Path, cache: Path, with_dependencies: bool, platform: Platform | None
 ) -> None:
     records = await solve(
         ["conda-forge"],
         specs,
         gateway=Gateway(cache_dir=cache / "index"),
-        virtual_packages=VirtualPackage.detect(),
+        platforms=[platform, Platform("noarch")] if platform else None,
+        virtual_packages=[] if platform else VirtualPackage.detect(),
     )
     if not with_dependencies:
         names = {spec.split()[0] for spec in specs}
         records = [record for record in records if record.name.normalized in names]
-    await install(records, prefix, cache_dir=cache / "packages", show_progress=False)
+    await install(
+        records, prefix, cache_dir=cache / "packages", platform=platform, show_progress=False
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--prefix", type=Path, required=True)
     parser.add_argument("--no-deps", action="store_true", help="install only the named packages")
+    parser.add_argument("--platform", type=Platform, help="such as win-64; default: this machine")
     parser.add_argument("specs", nargs="+", metavar="'NAME [VERSION [BUILD]]'")
     arguments = parser.parse_args()
     prefix = arguments.prefix.resolve()
     cache = prefix.parent / "conda-cache"
-    asyncio.run(install_packages(arguments.specs, prefix, cache, not arguments.no_deps))
+    asyncio.run(
+        install_packages(arguments.specs, prefix, cache, not arguments.no_deps, arguments.platform)
+    )
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ if sys.version_info < (3, 11):
 
 import lint
 import native
+from cross import command as cross
 from plan_diff import command as plan_diff
 from shader_check import command as shader_check
 from shader_check import drivers, layers
@@ -131,6 +132,16 @@ def build(targets: list[str]) -> None:
         native.build(target)
 
 
+def cross_build(arguments: list[str]) -> None:
+    """build for Windows, macOS and Linux on Arm in build/cross; see --help"""
+    cross.cross_build(arguments)
+
+
+def test_platforms(arguments: list[str]) -> None:
+    """test the Windows build under Wine and the Arm build under QEMU; see --help"""
+    cross.test_platforms(arguments)
+
+
 def check(_: list[str]) -> None:
     """check formatting and run the linters"""
     lint.check_sources()
@@ -169,6 +180,7 @@ COMMANDS = {
     "test": test,
     "test-oldest": test_oldest,
     "test-models": test_models,
+    "test-platforms": test_platforms,
     "sanitize": sanitize,
     "bench": bench,
     "diff-plans": diff_plans,
@@ -176,6 +188,7 @@ COMMANDS = {
     "check-drivers": check_drivers,
     "validate": validate,
     "build": build,
+    "cross": cross_build,
     "lint": check,
     "format": reformat,
     "env": print_environment,
@@ -185,7 +198,7 @@ COMMANDS = {
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__,
-        epilog="\n".join(f"  {name:15}{command.__doc__}" for name, command in COMMANDS.items()),
+        epilog="\n".join(f"  {name:16}{command.__doc__}" for name, command in COMMANDS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("command", choices=COMMANDS)

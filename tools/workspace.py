@@ -38,6 +38,11 @@ def prepended(variable: str, folder: Path) -> dict[str, str]:
     return {variable: os.pathsep.join(dict.fromkeys([str(folder), *others]))}
 
 
+def dependency_group(name: str) -> list[str]:
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
+    return list(project["dependency-groups"][name])
+
+
 @dataclass(frozen=True)
 class VirtualEnvironment:
     folder: Path
@@ -54,8 +59,7 @@ class VirtualEnvironment:
         """Install pyproject.toml's dependency groups, unless that was done before."""
         if shutil.which("pip", path=self.scripts) is None:
             venv.create(self.folder, with_pip=True, symlinks=sys.platform != "win32")
-        project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
-        wanted = {entry for group in groups for entry in project["dependency-groups"][group]}
+        wanted = {entry for group in groups for entry in dependency_group(group)}
         record = self.folder / "installed-requirements.txt"
         installed = set(record.read_text().splitlines()) if record.exists() else set()
         if not wanted <= installed:

@@ -37,6 +37,8 @@ jobs:
       - uses: actions/checkout@v4
       - uses: actions/checkout@v4
         with: { repository: fmtlib/fmt, ref: 12.1.0, path: build/fmt }
+      - uses: actions/checkout@v4
+        with: { repository: Cyan4973/xxHash, ref: v0.8.3, path: build/xxhash }
       - uses: actions/setup-python@v5
         with: { python-version: "3.12" }
       - uses: actions/setup-dotnet@v4
@@ -58,7 +60,7 @@ jobs:
         env:
           CIBW_ENVIRONMENT_MACOS: MACOSX_DEPLOYMENT_TARGET=14.0
           CIBW_REPAIR_WHEEL_COMMAND: ""
-          CMAKE_PREFIX_PATH: ${{ format('{0}{1}{2}/build/fmt', env.ONNXRUNTIME_ROOT, runner.os == 'Windows' && ';' || ':', github.workspace) }}
+          CMAKE_PREFIX_PATH: ${{ format('{0}{1}{2}/build/fmt{1}{2}/build/xxhash', env.ONNXRUNTIME_ROOT, runner.os == 'Windows' && ';' || ':', github.workspace) }}
         run: |
           python -m pip install cibuildwheel
           python -m cibuildwheel --only ${{ matrix.build }} --output-dir build/wheel
@@ -79,6 +81,11 @@ jobs:
           python tools/pack.py ${PACK_FLAGS:+"$PACK_FLAGS"} build/libraries/*/*
           python -m pip install onnx onnxruntime pytest
           python -m pytest -m "slow or not slow" -k "not sdist" tests/packaging/test_smoke.py
+
+      - name: Run the wheel through each back end
+        run: |
+          python -m pip install dist/*.whl
+          python -m pytest -v tests/platforms tests/runtime/test_disk_cache.py
 
       - uses: actions/upload-artifact@v4
         with:

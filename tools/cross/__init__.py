@@ -1,0 +1,1 @@
+"""Builds the library for other platforms from Linux, and runs those builds in emulators."""
