@@ -104,14 +104,18 @@ std::vector<std::optional<size_t>> match_hardware(std::span<const Adapter> adapt
 
 std::vector<std::string> drawbacks(const Adapter& adapter) {
   std::vector<std::string> found;
-  const auto add = [&](const char* text) { found.push_back('"' + adapter.name + "\" " + text); };
+  const auto add = [&](const std::string& text) {
+    found.push_back('"' + adapter.name + "\" " + text);
+  };
   if (is_software(adapter)) add("is a software adapter: it runs on the CPU, and slowly");
-  if (adapter.shader_compiler == "fxc") {
-    add("runs on Direct3D 12 with the old compiler FXC, which takes seconds for a shader and has "
-        "no "
-        "f16 or subgroups. DXC needs dxcompiler.dll 1.8.2502 or later beside the provider's "
-        "library, "
-        "and a driver with shader model 6");
+  if (adapter.shader_compiler.starts_with("fxc")) {
+    const std::string cure =
+        adapter.shader_compiler == "fxc"
+            ? "put dxcompiler.dll 1.8.2502 or later beside the provider's library"
+            : "DXC needs a driver with shader model 6";
+    add("runs on Direct3D 12 with the old compiler FXC, which is slow and has no f16 or "
+        "subgroups; " +
+        cure);
   }
   return found;
 }

@@ -27,7 +27,7 @@ struct Adapter {
   std::string name;
   std::string driver;
   std::string backend;          // vulkan, dx12 or metal
-  std::string shader_compiler;  // on dx12, "fxc" or "dxc" with its version
+  std::string shader_compiler;  // on dx12: "dxc VERSION", "fxc" or "fxc (old driver)"
   AdapterKind kind = AdapterKind::Other;
   Identity identity;
   uint64_t memory_bytes = 0;  // 0 where unknown

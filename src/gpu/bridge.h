@@ -20,7 +20,7 @@ struct FbAdapterInfo {
   char name[256];
   char driver[256];
   char backend[16];
-  char shader_compiler[32];  // on Direct3D 12, "fxc" or "dxc" with its version
+  char shader_compiler[32];  // on Direct3D 12: "dxc VERSION", "fxc" or "fxc (old driver)"
   char pci_address[32];
   uint64_t luid;          // 0 where there is none
   uint64_t memory_bytes;  // 0 where unknown

@@ -27,7 +27,7 @@ def assert_wheel_works(site, model):
     command = shutil.which("fuselage", path=site / "bin")
     arguments = {"cwd": model.parent, "env": python_path(site)}
     library = json.loads(run(command, "devices", "--json", **arguments).stdout)["library"]
-    assert library.startswith(str(site.resolve()))
+    assert Path(library).resolve().is_relative_to(site.resolve())
     assert Path(library).with_name(DXC).is_file() == (sys.platform == "win32")
     result = json.loads(run(command, "check", model, "--json", **arguments).stdout)
     assert (result["cpu_nodes"], result["ok"]) == ([], True)

@@ -29,6 +29,7 @@ def loaded_dxc():
 
 
 def run_and_describe(result):
+    os.environ["FUSELAGE_LIBRARY"] = onnxruntime_ep_webgpu.get_library_path()
     device = next(d for d in our_devices() if "dx12_compiler" in d.ep_metadata)
     x = np.arange(5000, dtype=np.float32)
     model = make_model(node("Add", "x,x"), {"x": x})
@@ -69,7 +70,7 @@ def test_dxc_is_found_beside_the_library(folder, dxc):
     assert Path(loaded).samefile(beside)
     if hasattr(ctypes.WinDLL("ntdll"), "wine_get_version"):
         # Wine lacks shader model 6, as old drivers do. Such a GPU must not be lost.
-        assert (compiler, warnings) == ("fxc", 1)
+        assert (compiler, warnings) == ("fxc (old driver)", 1)
     else:
         assert (compiler.split()[0], warnings) == ("dxc", 0)
 

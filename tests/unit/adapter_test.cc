@@ -104,6 +104,8 @@ TEST(Drawbacks, NameTheOldShaderCompiler) {
   card.shader_compiler = "fxc";
   ASSERT_EQ(drawbacks(card).size(), 1);
   EXPECT_NE(drawbacks(card)[0].find("dxcompiler.dll"), std::string::npos);
+  card.shader_compiler = "fxc (old driver)";
+  EXPECT_NE(drawbacks(card).at(0).find("shader model 6"), std::string::npos);
 }
 
 TEST(ChooseAdapters, FollowsTheSoftwarePolicy) {

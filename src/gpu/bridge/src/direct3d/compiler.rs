@@ -77,7 +77,7 @@ impl DxcLibrary {
 
     /// Nothing if it is missing, damaged, or too old to sign its output without dxil.dll.
     unsafe fn open(path: PathBuf) -> Option<Self> {
-        const OLDEST: ((u32, u32), u32) = ((1, 8), 4806); // release 1.8.2502
+        const OLDEST: ((u32, u32), u32) = ((1, 8), 4789); // release 1.8.2502
         let create = load(&path, s!("DxcCreateInstance"))?;
         let mut library = DxcLibrary {
             path,

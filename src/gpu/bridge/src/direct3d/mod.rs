@@ -45,7 +45,10 @@ pub struct Toolset(Option<&'static DxcLibrary>);
 impl Toolset {
     pub fn name(self) -> String {
         let any_model = |dxc| Compiler::Dxc(dxc, ShaderModel::V6_0);
-        self.0.map_or(Compiler::Fxc, any_model).name()
+        match (self.0, DxcLibrary::shipped()) {
+            (None, Some(_)) => "fxc (old driver)".into(),
+            (dxc, _) => dxc.map_or(Compiler::Fxc, any_model).name(),
+        }
     }
 
     /// Nothing for a device of another back end.
