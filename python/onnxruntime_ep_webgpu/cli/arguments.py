@@ -4,6 +4,7 @@ import argparse
 import importlib.metadata
 import math
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 
@@ -52,21 +53,35 @@ def _amount(text: str) -> float:
     return value
 
 
-def _model_arguments() -> argparse.ArgumentParser:
+def _add_repeating(
+    parser: argparse.ArgumentParser,
+    flag: str,
+    parse: Callable[[str], object],
+    form: str,
+    meaning: str,
+) -> None:
+    parser.add_argument(
+        flag, type=parse, action="append", default=[], metavar=form, help=f"{meaning}; repeats"
+    )
+
+
+def _device_arguments() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(add_help=False)
-    parser.add_argument("model", type=Path, help="an ONNX file")
     parser.add_argument("--device", help="a GPU's index or part of its name (default: the best)")
+    _add_repeating(parser, "--option", _option, "KEY=VALUE", "a provider option")
+    return parser
+
+
+def _model_arguments() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(add_help=False, parents=[_device_arguments()])
+    parser.add_argument("model", type=Path, help="an ONNX file")
     parser.add_argument(
         "--inputs", type=Path, metavar="FILE.npz", help="arrays by input name (default: random)"
     )
-    for flag, parse, form, meaning in (
-        ("--dim", _dimension, "NAME=SIZE", "the size of a named dimension (default: 1)"),
-        ("--shape", _shape, "INPUT=AxB", "an input's whole shape"),
-        ("--option", _option, "KEY=VALUE", "a provider option"),
-    ):
-        parser.add_argument(
-            flag, type=parse, action="append", default=[], metavar=form, help=f"{meaning}; repeats"
-        )
+    _add_repeating(
+        parser, "--dim", _dimension, "NAME=SIZE", "the size of a named dimension (default: 1)"
+    )
+    _add_repeating(parser, "--shape", _shape, "INPUT=AxB", "an input's whole shape")
     return parser
 
 
@@ -97,4 +112,11 @@ def build_parser() -> argparse.ArgumentParser:
     profile.add_argument("--runs", type=_count, default=5, help="runs to take (default: 5)")
     profile.add_argument("--top", type=_count, default=25, help="rows to show (default: 25)")
     profile.add_argument("--trace", type=Path, metavar="FILE", help="write a trace for Perfetto")
+    selftest = add(
+        "selftest", "test the GPU's driver on cases with known answers", _device_arguments()
+    )
+    _add_repeating(
+        selftest, "--only", str, "FAMILY", "a family, or the start of a name from --list"
+    )
+    selftest.add_argument("--list", action="store_true", help="name the models, and run none")
     return parser

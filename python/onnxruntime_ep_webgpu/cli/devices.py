@@ -11,7 +11,7 @@ from .arguments import package_version
 from .output import Result, table
 
 
-def _describe(gpu: "ort.OrtEpDevice") -> Result:
+def describe(gpu: "ort.OrtEpDevice") -> Result:
     facts = gpu.ep_metadata
     return {
         **facts,
@@ -23,7 +23,7 @@ def _describe(gpu: "ort.OrtEpDevice") -> Result:
 
 
 def run(_: argparse.Namespace) -> Result:
-    gpus = [_describe(gpu) for gpu in devices()]
+    gpus = [describe(gpu) for gpu in devices()]
     others = {device.ep_name for device in ort.get_ep_devices() if device.ep_vendor != VENDOR}
     others |= set(ort.get_available_providers()) - {get_ep_name()}
     return {

@@ -3,7 +3,7 @@
 import sys
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -37,7 +37,7 @@ def heading(result: Result) -> str:
 
 
 @contextmanager
-def progress(task: str) -> Iterator[None]:
+def progress(task: str | Callable[[], str]) -> Iterator[None]:
     """Show a slow task's name and age: in place on a terminal, and else as occasional lines."""
     started = time.monotonic()
     finished = threading.Event()
@@ -46,7 +46,9 @@ def progress(task: str) -> Iterator[None]:
     def report() -> None:
         pause, line = _QUIET_SECONDS, ""
         while not finished.wait(pause):
-            line = f"{task}... {time.monotonic() - started:.0f} s"
+            name = task if isinstance(task, str) else task()
+            shown = f"{name}... {time.monotonic() - started:.0f} s"
+            line = shown.ljust(len(line)) if terminal else shown
             print(line, end="\r" if terminal else "\n", file=sys.stderr, flush=True)
             pause = _QUIET_SECONDS if terminal else _LOG_INTERVAL_SECONDS
         if terminal and line:

@@ -18,7 +18,7 @@ from .._session import CPU, Session, session
 from .inputs import Inputs
 from .output import Result, progress
 
-_FATAL_ONLY = 4
+FATAL_ONLY = 4
 
 
 class Trial:
@@ -86,7 +86,7 @@ class Trial:
         }
 
     def _configure(self, settings: "ort.SessionOptions", variant: bytes | None) -> None:
-        settings.log_severity_level = _FATAL_ONLY  # Errors also arrive as exceptions.
+        settings.log_severity_level = FATAL_ONLY  # Errors also arrive as exceptions.
         if variant:
             settings.add_session_config_entry(
                 "session.model_external_initializers_file_folder_path",
