@@ -22,7 +22,7 @@ LAYERS = {
     "kernels": {"graph", "primitives"},
     "select": {"graph", "primitives", "kernels"},
     "compile": {"gpu", "graph", "onnx", "passes", "kernels", "select"},
-    "runtime": {"gpu", "graph", "onnx", "compile"},
+    "runtime": {"gpu", "graph", "onnx", "select", "compile"},
     "ep": {"gpu", "onnx", "runtime"},
 }
 # These say what is computed, on any device.

@@ -42,6 +42,13 @@ struct Hash {
 // Quick enough for a model's weights.
 Hash hash_of(std::span<const std::byte> bytes);
 
+template <typename... Parts>
+Hash hash_of(std::string_view name, const Parts&... parts) {
+  Hash hash = Hash().add(name);
+  (hash.add(parts), ...);
+  return hash;
+}
+
 template <typename T>
 using HashMap = std::unordered_map<Hash, T, Hash::Bucket>;
 using HashSet = std::unordered_set<Hash, Hash::Bucket>;

@@ -27,19 +27,23 @@ struct Target {
   int max_immediate_bytes = 0;
   int64_t max_binding_bytes = int64_t{128} << 20;
   int64_t max_buffer_bytes = int64_t{256} << 20;
-  // A guess from the kind of adapter, unless the driver says.
   int compute_units = 32;
+  bool units_guessed = true;  // from the adapter's description, since the driver does not say
+  // The work (see Kernel::work) that a compute unit surely does in a second, until it is timed.
+  int64_t unit_pace = 10'000'000;
   // Whether f32 products may round their operands to f16, to use matrix units.
   bool f16_products = false;
 
   // About `each` for every compute unit, so that 128 workgroups count as filling 132 units.
   int groups_to_fill(int each) const { return each * compute_units * 15 / 16; }
 
+  double starting_pace() const { return static_cast<double>(unit_pace) * compute_units; }
+
   Hash hash() const {
-    const auto& [a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q] = *this;
+    const auto& [a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s] = *this;
     Hash hash;
     for (const int64_t member :
-         std::initializer_list<int64_t>{a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q})
+         std::initializer_list<int64_t>{a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s})
       hash.add(member);
     return hash;
   }

@@ -53,6 +53,8 @@ class Assembler {
               .parameters = sizes_.add(shader.parameters),
               .workgroups = sizes_.add(shader.groups),
               .when = sizes_.add(shader.when),
+              .work = sizes_.add(shader.work),
+              .divisible = shader.divisible,
               .matrix_units = shader.matrix_units,
               .plain_copy = is_plain_copy(cluster, memory_),
               .origins = cluster.origins};

@@ -4,6 +4,7 @@
 
 #include "base/parallel.h"
 #include "compile/assemble.h"
+#include "compile/blueprint.h"
 #include "compile/verify.h"
 #include "kernels/codegen/sharing.h"
 #include "passes/passes.h"
@@ -26,6 +27,7 @@ void require_fits(const Node& node, const Target& target, bool stored) {
 
 Hash recipe_of(const CompilerOptions& options) {
   Hash recipe = options.target.hash().add(static_cast<uint64_t>(options.fusion));
+  recipe.add(options.rates.text());
   for (const auto& [setting, candidate] : options.forced) recipe.add(setting).add(candidate);
   return recipe;
 }
@@ -95,7 +97,7 @@ class Compilation {
   void select() {
     std::vector<Choice> choices;
     try {
-      choices = select_kernels(graph_, outputs_, options_.target, options_.forced);
+      choices = select_kernels(graph_, outputs_, options_.target, options_.forced, options_.rates);
     } catch (const Error&) {
       naming(graph_.origin(), [] { throw; });
     }
@@ -108,19 +110,33 @@ class Compilation {
   }
 
   std::vector<std::vector<Shader>> generate(const Schedule& schedule) const {
-    constexpr size_t kShadersPerThread = 8;
+    constexpr size_t kShadersPerThread = 4;
     constexpr size_t kMaxThreads = 8;
     const std::vector<Cluster>& clusters = schedule.clusters;
     for (const Cluster& cluster : clusters)
       naming(cluster.root->origin, [&] { require_fits(*cluster.output, options_.target, true); });
+    std::vector<Blueprint> blueprints;
+    std::vector<size_t> models;  // for each cluster, the first one like it
+    std::vector<size_t> distinct;
+    HashMap<size_t> first_with;
+    for (size_t at = 0; at < clusters.size(); ++at) {
+      const auto key = blueprints.emplace_back(blueprint_of(clusters[at], schedule.memory)).key;
+      models.push_back(key ? first_with.try_emplace(*key, at).first->second : at);
+      if (models.back() == at) distinct.push_back(at);
+    }
     std::vector<std::vector<Shader>> shaders(clusters.size());
-    in_parallel(clusters.size(), std::min(clusters.size() / kShadersPerThread, kMaxThreads), [&] {
+    in_parallel(distinct.size(), std::min(distinct.size() / kShadersPerThread, kMaxThreads), [&] {
       // A map remembers what it has resolved, so each thread needs its own.
-      return [&, memory = schedule.memory](size_t at) {
+      return [&, memory = schedule.memory](size_t job) {
+        const size_t at = distinct[job];
         naming(clusters[at].root->origin,
                [&] { shaders[at] = generate_shaders(clusters[at], memory, options_.target); });
       };
     });
+    for (size_t at = 0; at < clusters.size(); ++at) {
+      if (models[at] != at)
+        shaders[at] = rebound(shaders[models[at]], blueprints[models[at]], blueprints[at]);
+    }
     std::vector<Shader*> all;
     for (std::vector<Shader>& variants : shaders) {
       for (Shader& shader : variants) all.push_back(&shader);

@@ -12,6 +12,7 @@ struct CompilerOptions {
   bool checks = false;  // verifies the graph after each stage, and takes the plan through bytes
   ForcedChoices forced;
   bool listing = false;
+  Rates rates;
 };
 
 // What the compiler did, as text.

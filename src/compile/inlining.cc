@@ -9,7 +9,8 @@ namespace {
 
 constexpr int kMaxMapsPerKernel = 64;
 constexpr int kMaxExpressionSize = 4000;
-constexpr int64_t kMaxCodeSize = 6000;  // compile time grows faster than a shader's length
+constexpr int64_t kMaxCodeSize = 6000;      // compile time grows faster than a shader's length
+constexpr int64_t kMaxUnrolledReads = 400;  // more spill from the registers
 constexpr size_t kMaxUses = 64;
 constexpr int kRecomputeBudget = 4;     // instructions worth repeating to save a store and a load
 constexpr double kRereadBudget = 8192;  // elements that a compute unit reads in a dispatch's time
@@ -104,9 +105,10 @@ class Inliner {
     const Facts& facts = facts_[node.id];
     return std::ranges::all_of(facts.uses, [&](const Use& use) {
       const Kernel* kernel = as<Kernel>(*use.root);
-      return kernel == nullptr ||
-             (facts_[use.root->id].inlined_size + facts.size) * kernel->code_copies(*use.root) <=
-                 kMaxCodeSize;
+      if (kernel == nullptr) return true;
+      const int64_t copies = kernel->code_copies(*use.root);
+      return (facts_[use.root->id].inlined_size + facts.size) * copies <= kMaxCodeSize &&
+             std::ssize(facts.loads) * copies <= kMaxUnrolledReads;
     });
   }
 
@@ -135,9 +137,10 @@ class Inliner {
     if (node.kind != Node::Kind::Map || roles_[node.id].output ||
         node.placement == Placement::Stored)
       return false;
-    if (facts.cost == 0 || facts.from_sizes || node.placement == Placement::Inline)
-      return fits(node);
+    const bool is_view = facts.cost == 0 && facts.loads.size() <= 1;
+    if (is_view || facts.from_sizes || node.placement == Placement::Inline) return fits(node);
     if (!keeps_code_short(node)) return false;
+    if (facts.cost == 0) return fits(node);
     if (!enabled_ || facts.uses.size() > kMaxUses) return false;
     const auto cheap = [&](const Use& use) {
       return use.recomputed + facts.cost <= kRecomputeBudget;

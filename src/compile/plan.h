@@ -25,7 +25,9 @@ struct Step {
   std::vector<Size> parameters;
   int64_t uniform_offset = -1;  // where its parameters lie, if they are not immediates
   Size workgroups = 0;
-  Size when = 0;  // 0 in the runs that leave it out for another variant
+  Size when = 0;           // 0 in the runs that leave it out for another variant
+  Size work = 0;           // as Kernel::work
+  bool divisible = false;  // whether its first parameter numbers its first workgroup
   bool matrix_units = false;
   // Whether it only copies an input to an output, and so can be left out if they are one buffer.
   bool plain_copy = false;

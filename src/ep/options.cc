@@ -168,6 +168,9 @@ Options parse_options(const std::map<std::string, std::string, std::less<>>& con
   options.minimum_limits = reader.flag("minimumLimits");
   options.max_storage_buffers = reader.integer("maxStorageBuffers", 4);
   options.max_binding_bytes = reader.integer("maxStorageBufferBindingSize", 256);
+  options.compute_units = static_cast<int>(reader.integer("assumeComputeUnits", 1, 4096));
+  if (const std::string tune = reader.choice("tune", {"0", "1", "again"}); !tune.empty())
+    options.tuning = tune == "0" ? Tuning::Never : tune == "1" ? Tuning::IfMissing : Tuning::Again;
   options.report_file = reader.path("reportFile");
   options.unknown_keys = reader.unread_keys();
   return options;
@@ -178,6 +181,10 @@ Target restrict_target(Target target, const Options& options) {
     if (value > 0 && value < limit) limit = static_cast<T>(value);
   };
   target.f16_products = options.f16_products;
+  if (options.compute_units > 0) {
+    target.compute_units = options.compute_units;
+    target.units_guessed = true;
+  }
   const std::set<std::string>& disabled = options.disabled_features;
   if (disabled.contains("f16")) target.f16 = target.byte_dots = false;
   if (disabled.contains("i64")) target.i64 = false;

@@ -10,6 +10,7 @@
 
 #include "gpu/adapter.h"
 #include "runtime/program.h"
+#include "runtime/tuning.h"
 
 namespace fuselage::ep {
 
@@ -25,6 +26,8 @@ struct Options {
   bool minimum_limits = false;
   int64_t max_storage_buffers = 0;  // 0 for the adapter's own
   int64_t max_binding_bytes = 0;    // likewise
+  int compute_units = 0;            // likewise
+  Tuning tuning = Tuning::IfStored;
   std::filesystem::path report_file;
   std::vector<std::string> unknown_keys;
 };

@@ -41,6 +41,8 @@ Provider::Provider(gpu::DeviceTable& devices, size_t device_id, Options options,
               device_id, device_),
       supplied_(session) {
   options_.program.compiler.target = restrict_target(device_->target(), options_);
+  apply_tuning(options_.tuning, device_, options_.program.compiler);
+  report_.set_tuning(options_.program.compiler.rates);
   options_.program.warn = [logger](const std::string& message) { logger.warn(message); };
   options_.program.check_cancelled = [this] { runs_.check_cancelled(); };
   fill_function_table();

@@ -76,6 +76,23 @@ void Report::set_declined(const std::string& graph, std::vector<DeclinedNode> no
   write();
 }
 
+void Report::set_tuning(const Rates& rates) {
+  if (rates.tiles.empty()) return;
+  std::vector<std::string> tiles;
+  for (const auto& [name, tile] : rates.tiles) {
+    tiles.push_back(fmt::format(
+        R"({{"tile": {}, "gflops": {}, "resident": {}, "slab_microseconds": {}, "edge_slabs": {}}})",
+        json_string(name), 2e-3 * tile.rate * rates.compute_units, tile.resident, tile.latency,
+        tile.edge));
+  }
+  const std::lock_guard lock(mutex_);
+  tuning_ = fmt::format(
+      R"({{"compute_units": {}, "matrix_units": {}, "dispatch_microseconds": {}, "gigabytes_a_second": {}, "tiles": {}}})",
+      rates.compute_units, rates.matrix_units_pay, rates.dispatch,
+      1e-3 * rates.unit_bytes * rates.compute_units, json_array(tiles));
+  write();
+}
+
 void Report::add_partition(size_t nodes) {
   const std::lock_guard lock(mutex_);
   ++partitions_;
@@ -106,12 +123,16 @@ std::string Report::to_json() const {
   for (const auto& graph : declined_) {
     for (const DeclinedNode& node : graph.second) declined.push_back(json_object(node));
   }
+  std::vector<std::string> distrusted = device_->findings().distrusted();
+  for (std::string& name : distrusted) name = json_string(name);
   std::vector<std::string> profile;
   for (const ProfiledDispatch& dispatch : profile_) profile.push_back(json_object(dispatch));
   return fmt::format(
       R"({{
   "device": {{"name": {}, "id": {}{}}},
   "session": {{"backend": {}, "runs": {}, "runs_stalled": {}, "partitions": {}, "nodes": {}, "plans_built": {}, "matrix_dispatches": {}}},
+  "distrusted": {},
+  "tuning": {},
   "declined": {},
   "profile": {}
 }}
@@ -119,7 +140,7 @@ std::string Report::to_json() const {
       json_string(device_name_), device_id_, json_members(device_->counters()),
       json_string(backend_), runs_, runs_stalled_, partitions_, nodes_,
       program_counters_->plans_built.load(), program_counters_->matrix_dispatches.load(),
-      json_array(declined), json_array(profile));
+      json_array(distrusted), tuning_, json_array(declined), json_array(profile));
 }
 
 }  // namespace fuselage::ep

@@ -31,6 +31,7 @@ class Report {
 
   // Replaces what was said about this graph before: function nodes may since have been inlined.
   void set_declined(const std::string& graph, std::vector<DeclinedNode> nodes);
+  void set_tuning(const Rates& rates);
   void add_partition(size_t nodes);
   void add_run(RunSummary run);
 
@@ -45,6 +46,7 @@ class Report {
   const std::shared_ptr<gpu::Device> device_;
   const std::shared_ptr<ProgramCounters> program_counters_ = std::make_shared<ProgramCounters>();
   std::mutex mutex_;
+  std::string tuning_ = "null";  // as JSON
   size_t runs_ = 0;
   size_t runs_stalled_ = 0;
   size_t partitions_ = 0;

@@ -120,6 +120,25 @@ std::vector<std::string> drawbacks(const Adapter& adapter) {
   return found;
 }
 
+Hash cache_key(const Adapter& adapter) {
+  return hash_of(FUSELAGE_VERSION, adapter.name, adapter.driver, adapter.backend,
+                 adapter.shader_compiler);
+}
+
+int guess_compute_units(std::string_view name, AdapterKind kind, uint64_t memory_bytes) {
+  // Software counts as large so that tests on it take the paths that a discrete GPU takes.
+  if (kind == AdapterKind::Software) return 128;
+  if (name.starts_with("Apple")) {
+    for (const auto& [tier, units] : {std::pair{"Ultra", 64}, {"Max", 32}, {"Pro", 16}}) {
+      if (name.ends_with(tier)) return units;
+    }
+  }
+  if (kind != AdapterKind::Discrete) return 8;
+  // Cards of every maker have come with 2 to 6 units for each GiB.
+  if (memory_bytes == 0) return 128;
+  return static_cast<int>(std::clamp<uint64_t>(memory_bytes >> 28, 8, 128));
+}
+
 std::string vendor_name(uint32_t vendor_id) {
   static constexpr std::pair<uint32_t, const char*> kVendors[] = {
       {0x1002, "AMD"},       {0x106B, "Apple"},       {0x10DE, "NVIDIA"}, {0x13B5, "Arm"},

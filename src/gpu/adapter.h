@@ -35,6 +35,8 @@ struct Adapter {
   Target target;
   std::vector<Adapter> alternatives;  // the same GPU through other back ends
 
+  // Whether it is one of tools/plan_diff's, which run nothing.
+  bool only_described() const { return name.ends_with("described"); }
   // This GPU through the back end `wanted`, or this adapter if it has none such.
   const Adapter& through(std::string_view wanted) const;
 };
@@ -50,6 +52,12 @@ std::vector<std::optional<size_t>> match_hardware(std::span<const Adapter> adapt
 
 // What a user should know before running on the adapter.
 std::vector<std::string> drawbacks(const Adapter& adapter);
+
+// What anything that is kept on disk for the adapter is keyed by.
+Hash cache_key(const Adapter& adapter);
+
+// For a driver that does not say. Tuning replaces it by a measurement.
+int guess_compute_units(std::string_view name, AdapterKind kind, uint64_t memory_bytes);
 
 std::string vendor_name(uint32_t vendor_id);
 // Such as "f16,i64,subgroups".

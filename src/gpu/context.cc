@@ -14,7 +14,12 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 // Waking from a blocking wait costs as much as a small model's whole run.
-constexpr auto kSpinTime = std::chrono::milliseconds(4);
+// An integrated GPU shares its power, and often a battery, with the core that spins.
+std::chrono::microseconds spin_time(AdapterKind kind) {
+  if (kind == AdapterKind::Software) return {};
+  return std::chrono::microseconds(kind == AdapterKind::Discrete ? 4000 : 500);
+}
+
 // Blocking in slices notices a loss that the driver does not report to the waiter.
 constexpr uint64_t kSliceMicroseconds = 100'000;
 constexpr auto kMappingTimeLimit = std::chrono::seconds(30);
@@ -60,7 +65,8 @@ struct OwnedBuffer : Buffer {
 }  // namespace
 
 int64_t count_dispatches(std::span<const Command> commands) {
-  return std::ranges::count_if(commands, [](const Command& c) { return c.pipeline != nullptr; });
+  return std::ranges::count_if(
+      commands, [](const Command& c) { return c.pipeline != nullptr && !c.continues; });
 }
 
 Instance::Instance(std::string_view fault_setting) : faults(fault_setting) {
@@ -94,6 +100,9 @@ Context::Context(std::shared_ptr<Instance> instance, Adapter adapter)
   check(fb_device_open(instance_->handle.get(), index, &device), action);
   device_.reset(device);
   watch_for_exit();
+  if ((adapter_.backend != "vulkan" && !adapter_.only_described()) ||
+      faults().is_set(Fault::KilledWork))
+    receipts_ = std::make_unique<Receipts>(device);
 }
 
 BufferPtr Context::create_buffer(uint64_t bytes, BufferKind kind) {
@@ -113,11 +122,13 @@ BufferPtr Context::create_buffer(uint64_t bytes, BufferKind kind) {
 }
 
 RecordingPtr Context::record(std::span<const Command> commands) {
-  const std::vector<FbCommand> encoded = to_bridge(commands);
+  std::vector<FbCommand> encoded = to_bridge(commands);
+  const bool has_receipt = receipts_ && receipts_->append_to(encoded);
   FbRecording* handle = nullptr;
   if (fb_record(device(), encoded.data(), encoded.size(), &handle) != FbStatus::Ok) return nullptr;
-  return std::make_shared<Recording>(Recording{
-      shared_from_this(), decltype(Recording::handle)(handle), count_dispatches(commands)});
+  return std::make_shared<Recording>(Recording{shared_from_this(),
+                                               decltype(Recording::handle)(handle),
+                                               count_dispatches(commands), has_receipt});
 }
 
 SubmissionPtr Context::submit(std::span<const Command> commands, const Buffer* timestamps) {
@@ -130,18 +141,36 @@ SubmissionPtr Context::submit(std::span<const Command> commands, const Buffer* t
     encoded.push_back(to_bridge(Command{.target = scratch.get(), .size = 32}));
   }
   auto submission = std::make_shared<Submission>();
+  std::unique_lock<std::mutex> in_order;
+  if (receipts_) {
+    // Timestamps are counted by the dispatch, so there can be no extra one.
+    const bool has_receipt = timestamps == nullptr && receipts_->append_to(encoded);
+    if (has_receipt && faults().fires(Fault::KilledWork))
+      std::erase_if(encoded, [](const FbCommand& command) { return command.pipeline; });
+    in_order = std::unique_lock(receipts_->order);
+    submission->receipts = receipts_->issued + static_cast<uint32_t>(has_receipt) +
+                           static_cast<uint32_t>(recording && recording->has_receipt);
+  }
   submission->began = ++clock_;
   FbSubmission* handle = nullptr;
   check(fb_submit(device(), recording ? recording->handle.get() : nullptr, encoded.data(),
                   encoded.size(), timestamps ? timestamps->handle : nullptr, &handle),
         "submitting work to the GPU");
   submission->handle.reset(handle);
+  if (receipts_) receipts_->issued = submission->receipts;
   submission->ended = ++clock_;
   const int64_t recorded = recording ? recording->dispatches : 0;
   counters_.dispatches += recorded + count_dispatches(commands);
   counters_.dispatches_recorded_ahead += recorded;
   ++counters_.submissions;
   return submission;
+}
+
+void Context::check_receipts(uint32_t count, const Submission& submission) {
+  if (count == submission.receipts) return;
+  dropped_work_ = true;
+  fail(ErrorKind::DeviceLost,
+       "the GPU device was lost: the system stopped some of its work; create a new session");
 }
 
 bool Context::known_finished(const Submission& submission) const {
@@ -154,14 +183,13 @@ bool Context::poll(const Submission& submission, uint64_t timeout_us) {
   return finished != 0;
 }
 
-void Context::wait(const Submission& submission, bool counted) {
+void Context::wait(const Submission& submission, bool counted, Waiting waiting) {
   if (known_finished(submission)) return;
   if (counted) ++counters_.waits;
   if (faults().fires(Fault::LossOnWait)) fb_device_destroy(device());
-  // A software adapter needs the processor that spinning would take.
-  const bool spins = adapter_.kind != AdapterKind::Software;
-  const auto spin_until = Clock::now() + kSpinTime;
-  while (!poll(submission, spins && Clock::now() < spin_until ? 0 : kSliceMicroseconds)) {
+  auto spin_until = Clock::now();
+  if (waiting == Waiting::Eagerly) spin_until += spin_time(adapter_.kind);
+  while (!poll(submission, Clock::now() < spin_until ? 0 : kSliceMicroseconds)) {
     std::this_thread::yield();
   }
   submission.finished = true;

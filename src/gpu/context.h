@@ -10,6 +10,7 @@
 #include "gpu/fault.h"
 #include "gpu/fork.h"
 #include "gpu/handle.h"
+#include "gpu/receipts.h"
 
 namespace fuselage::gpu {
 
@@ -30,6 +31,7 @@ struct Recording {
   std::shared_ptr<Context> context;
   Handle<FbRecording, fb_recording_release> handle;
   int64_t dispatches = 0;
+  bool has_receipt = false;
 };
 
 // Two readings of one clock bracket the submit call, which orders submissions without a lock.
@@ -37,6 +39,7 @@ struct Submission {
   Handle<FbSubmission, fb_submission_release> handle;
   uint64_t began = 0;
   uint64_t ended = 0;
+  uint32_t receipts = 0;  // issued up to and including this one
   mutable std::atomic<bool> finished{false};
 };
 
@@ -61,7 +64,13 @@ class Context : public std::enable_shared_from_this<Context> {
   // Asks nothing of the driver, so the answer follows from earlier waits alone.
   bool known_finished(const Submission& submission) const;
   // `counted` is false for the later parts of what the caller sees as one wait.
-  void wait(const Submission& submission, bool counted = true);
+  void wait(const Submission& submission, bool counted = true, Waiting waiting = Waiting::Eagerly);
+
+  // Null where the driver reports killed work by itself.
+  const Buffer* receipt_count() const { return receipts_ ? &receipts_->count() : nullptr; }
+  // Gives the device up, and throws, unless `count` is what it should be after `submission`.
+  void check_receipts(uint32_t count, const Submission& submission);
+  bool lost() const { return dropped_work_ || fb_device_lost(device()) != 0; }
 
   void start_mapping(const Buffer& buffer);
   // The mapped bytes of a buffer whose last use has finished. Upload buffers begin mapped, with
@@ -75,6 +84,8 @@ class Context : public std::enable_shared_from_this<Context> {
   std::shared_ptr<Instance> instance_;
   Adapter adapter_;
   Handle<FbDevice, fb_device_release> device_;
+  std::unique_ptr<Receipts> receipts_;
+  std::atomic<bool> dropped_work_{false};
   Counters counters_;
   std::atomic<uint64_t> clock_{0};
   std::atomic<uint64_t> finished_before_{0};

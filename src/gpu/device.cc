@@ -28,20 +28,13 @@ class BridgeDevice final : public Device {
         readback_stages_(std::make_shared<BufferPool>(context_, BufferKind::Readback)),
         team_(std::make_shared<CopyTeam>(CopyTeam::default_helpers())),
         uploader_(context_, team_),
+        findings_(context_->adapter(), context_->faults()),
         pipelines_(context_) {}
 
   const Target& target() const override { return context_->adapter().target; }
   const Counters& counters() const override { return context_->counters(); }
-  bool lost() const override { return fb_device_lost(context_->device()) != 0; }
-
-  bool trusts_matrix_units(const std::function<bool()>& check) override {
-    if (context_->adapter().backend == "none") return true;  // only described, for plan_diff
-    const std::lock_guard lock(matrix_mutex_);
-    if (!matrix_units_work_) {
-      matrix_units_work_ = check() && !context_->faults().fires(Fault::WrongMatrices);
-    }
-    return *matrix_units_work_;
-  }
+  bool lost() const override { return context_->lost(); }
+  Findings& findings() override { return findings_; }
 
   BufferPtr allocate(uint64_t bytes) override {
     check_size(bytes);
@@ -98,7 +91,9 @@ class BridgeDevice final : public Device {
     return context_->submit(commands);
   }
 
-  void wait(const Submission& submission) override { context_->wait(submission); }
+  void wait(const Submission& submission, Waiting waiting) override {
+    context_->wait(submission, true, waiting);
+  }
 
   std::vector<double> time(std::span<const Command> commands) override {
     if (!context_->adapter().timestamps) {
@@ -140,7 +135,7 @@ class BridgeDevice final : public Device {
       if (counters().bytes_held >= held) throw;
     }
     // The driver gets a buffer's memory back only when the work that used it has finished.
-    wait(*submit({}));
+    context_->wait(*submit({}));
     return allocate_buffer();
   }
 
@@ -158,8 +153,7 @@ class BridgeDevice final : public Device {
   std::shared_ptr<BufferPool> readback_stages_;
   std::shared_ptr<CopyTeam> team_;
   Uploader uploader_;
-  std::mutex matrix_mutex_;
-  std::optional<bool> matrix_units_work_;
+  Findings findings_;
   PipelineCache pipelines_;
 };
 

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "base/target.h"
+#include "gpu/findings.h"
 
 struct FbBuffer;
 struct FbBindGroup;
@@ -75,7 +76,11 @@ struct Command {
   uint64_t target_offset = 0;
   uint64_t size = 0;
   Recording* recording = nullptr;
+  bool continues = false;  // a later piece of a dispatch, which the counters leave out
 };
+
+// Eagerly polls for a moment before it blocks, which answers sooner but keeps a core busy.
+enum class Waiting : uint8_t { Eagerly, Idly };
 
 // Work in the queue. Submissions finish in order.
 struct Submission;
@@ -112,8 +117,7 @@ class Device {
   virtual const Target& target() const = 0;
   virtual const Counters& counters() const = 0;
   virtual bool lost() const = 0;
-  // Runs `check` the first time, and remembers its answer.
-  virtual bool trusts_matrix_units(const std::function<bool()>& check) = 0;
+  virtual Findings& findings() = 0;
 
   // For tensors that come and go: rounds up to a size class and reuses the oldest idle one.
   virtual BufferPtr allocate(uint64_t bytes) = 0;
@@ -138,8 +142,9 @@ class Device {
   // only a submission.
   virtual RecordingPtr record(std::span<const Command> commands) = 0;
   virtual SubmissionPtr submit(std::span<const Command> commands) = 0;
-  // Polls briefly, then blocks. Throws if the device is lost.
-  virtual void wait(const Submission& submission) = 0;
+  // Throws if the device is lost.
+  virtual void wait(const Submission& submission, Waiting waiting) = 0;
+  void wait(const Submission& submission) { wait(submission, Waiting::Eagerly); }
   // Runs `commands`, waits, and gives each dispatch's GPU time in nanoseconds.
   virtual std::vector<double> time(std::span<const Command> commands) = 0;
 };

@@ -55,9 +55,11 @@ Target target_of(const FbAdapterInfo& info, AdapterKind kind) {
       static_cast<int64_t>(std::bit_floor(std::min(info.max_binding_bytes, uint64_t{1} << 31)));
   target.max_buffer_bytes =
       static_cast<int64_t>(std::min(info.max_buffer_bytes, uint64_t{1} << 48));
-  // Software counts as large so that tests on it take the paths that a discrete GPU takes.
-  const bool large = kind == AdapterKind::Discrete || kind == AdapterKind::Software;
-  target.compute_units = info.compute_units > 0 ? as_int(info.compute_units) : large ? 128 : 16;
+  target.units_guessed = info.compute_units == 0;
+  target.compute_units = target.units_guessed
+                             ? guess_compute_units(info.name, kind, info.memory_bytes)
+                             : as_int(info.compute_units);
+  if (kind == AdapterKind::Software) target.unit_pace = 15'000;
   return target;
 }
 

@@ -17,7 +17,12 @@ enum class Fault : uint8_t {
   Panic,
   LossOnSubmit,
   LossOnWait,
-  WrongMatrices,
+  KilledWork,
+  WrongMatrices,  // these five are in the order of Family
+  WrongSubgroups,
+  WrongByteDots,
+  WrongHalves,
+  WrongInfinities,
 };
 
 class FaultInjector {
@@ -25,6 +30,7 @@ class FaultInjector {
   // `setting` is empty, `name`, or `name:N` to fail the Nth such operation rather than the first.
   explicit FaultInjector(std::string_view setting);
 
+  bool is_set(Fault fault) const { return fault_ == fault; }
   // Counts one operation, and says whether it is the one to fail.
   bool fires(Fault fault) { return fault_ == fault && --countdown_ == 0; }
 

@@ -1,32 +1,43 @@
 #include "gpu/pacer.h"
 
 #include <algorithm>
-#include <cmath>
 #include <utility>
 
 namespace fuselage::gpu {
 namespace {
 
-constexpr auto kQuickTime = std::chrono::milliseconds(200);
-constexpr auto kBatchTime = std::chrono::milliseconds(20);
-// Bounds what is queued when slow dispatches follow quick ones.
-constexpr size_t kLongestBatch = 32;
+// Both leave room for work that takes longer than its estimate.
+constexpr double kQuickSeconds = 0.1;
+constexpr double kBatchSeconds = 0.02;
+constexpr double kMostGrowth = 4;
 
 }  // namespace
 
-void QuickSize::learn(double size, std::chrono::duration<double> time) {
-  // Time can grow with the square of the size, as attention's does.
-  if (time < kQuickTime) limit_ = std::max(limit_.load(), size * std::sqrt(kQuickTime / time));
+double Pace::per_second(const Target& target) const {
+  const double measured = measured_;
+  return measured > 0 ? measured : target.starting_pace();
 }
+
+double Pace::share_of(double work, const Target& target) const {
+  return work / (per_second(target) * kQuickSeconds);
+}
+
+Pacer::Pacer(Device& device, double work_per_second, std::function<void()> between_batches)
+    : device_(device),
+      between_batches_(std::move(between_batches)),
+      budget_(work_per_second * kBatchSeconds) {}
 
 void Pacer::submitted(SubmissionPtr submission) {
   const SubmissionPtr before = std::exchange(running_, std::move(submission));
+  const double work = std::exchange(running_work_, std::exchange(filling_, 0));
   if (!before) return;
-  device_.wait(*before);
+  device_.wait(*before, Waiting::Idly);
   const Clock::time_point now = Clock::now();
-  const auto time = now - std::exchange(latest_, now);
-  if (time < kBatchTime / 2) batch_ = std::min(2 * batch_, kLongestBatch);
-  if (time > kBatchTime) batch_ = std::max<size_t>(batch_ / (1 + time / kBatchTime), 1);
+  const std::chrono::duration<double> time = now - std::exchange(latest_, now);
+  const double fitting = work * kBatchSeconds / std::max(time.count(), 1e-6);
+  // A batch that was cut short says little about a longer one.
+  budget_ = time.count() > kBatchSeconds ? std::min(budget_, fitting)
+                                         : std::clamp(fitting, budget_, budget_ * kMostGrowth);
   try {
     if (between_batches_) between_batches_();
   } catch (...) {

@@ -1,4 +1,5 @@
-// Submitted work cannot be taken back, so a long job is fed to the queue a little at a time.
+// Submitted work cannot be taken back, and systems reset a GPU that is busy with one submission for
+// about 2 seconds. So a long job is fed to the queue a little at a time.
 #pragma once
 
 #include <atomic>
@@ -9,27 +10,27 @@
 
 namespace fuselage::gpu {
 
-// How large a recurring job may be and still be quick enough to submit at once. A job's size is its
-// count of dispatches times the bytes that it works on. Safe from any thread.
-class QuickSize {
+// How much work of one kind a device does in a second. Safe from any thread.
+class Pace {
  public:
-  // Above 1 for a job that needs a Pacer.
-  double share_of(double size) const { return size / limit_; }
-  void learn(double size, std::chrono::duration<double> time);
+  double per_second(const Target& target) const;
+  // Above 1 for a job that is too long to submit at once, and needs a Pacer.
+  double share_of(double work, const Target& target) const;
+  void learn(double work, std::chrono::duration<double> time) { measured_ = work / time.count(); }
 
  private:
-  std::atomic<double> limit_{16 << 20};
+  std::atomic<double> measured_{0};
 };
 
 // Keeps at most two batches in the queue: one that runs, and one so that the GPU never idles.
 class Pacer {
  public:
   // `between_batches` may throw to give the job up.
-  Pacer(Device& device, std::function<void()> between_batches)
-      : device_(device), between_batches_(std::move(between_batches)) {}
+  Pacer(Device& device, double work_per_second, std::function<void()> between_batches);
 
-  // How many dispatches the next batch should have.
-  size_t batch() const { return batch_; }
+  // The work that the next batch has room for.
+  double room() const { return budget_ - filling_; }
+  void add(double work) { filling_ += work; }
   // Waits for the batch before this one.
   void submitted(SubmissionPtr submission);
   // Waits for the last batch, and gives the time that all took.
@@ -43,7 +44,9 @@ class Pacer {
   const Clock::time_point start_ = Clock::now();
   Clock::time_point latest_ = start_;
   SubmissionPtr running_;
-  size_t batch_ = 1;
+  double running_work_ = 0;
+  double filling_ = 0;
+  double budget_;
 };
 
 }  // namespace fuselage::gpu

@@ -92,13 +92,7 @@ void PipelineCache::drop_unused() {
 PipelinePtr PipelineCache::create(const PipelineSource& source, bool checked) {
   std::string_view wgsl = source.wgsl;
   if (context_->faults().fires(Fault::Shader)) wgsl = "fn main() { injected_fault(); }";
-  const Adapter& adapter = context_->adapter();
-  DiskEntry on_disk{disk_, Hash()
-                               .add(FUSELAGE_VERSION)
-                               .add(adapter.name)
-                               .add(adapter.driver)
-                               .add(adapter.shader_compiler)
-                               .add(key_of(source, checked))};
+  DiskEntry on_disk{disk_, cache_key(context_->adapter()).add(key_of(source, checked))};
   const FbPipelineSource bridged{
       .wgsl = wgsl.data(),
       .wgsl_size = wgsl.size(),

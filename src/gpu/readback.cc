@@ -1,6 +1,7 @@
 #include "gpu/readback.h"
 
 #include <algorithm>
+#include <cstring>
 #include <vector>
 
 namespace fuselage::gpu {
@@ -28,11 +29,19 @@ class ChunkedReadback final : public Readback {
     uint64_t at = 0;
     do {
       const uint64_t size = std::min(step, bytes - at);
-      Chunk& chunk = chunks_.emplace_back(Chunk{stages.take(size_class(size)), nullptr, size});
+      const Buffer* receipts = at + size == bytes ? context_->receipt_count() : nullptr;
+      const uint64_t room = receipts ? round_up(size, 4) + 4 : size;
+      Chunk& chunk = chunks_.emplace_back(Chunk{stages.take(size_class(room)), nullptr, size});
       commands.push_back({.source = &buffer,
                           .target = chunk.stage.get(),
                           .source_offset = at,
                           .size = round_up(size, 4)});
+      if (receipts) {
+        commands.push_back({.source = receipts,
+                            .target = chunk.stage.get(),
+                            .target_offset = room - 4,
+                            .size = 4});
+      }
       chunk.copied = context_->submit(commands);
       context_->start_mapping(*chunk.stage);
       commands.clear();
@@ -50,7 +59,13 @@ class ChunkedReadback final : public Readback {
         context_->wait(*chunk.copied, !waited);
         waited = true;
       }
-      team_->copy(next, context_->mapped(*chunk.stage, chunk.copied.get()), chunk.bytes);
+      const std::byte* const arrived = context_->mapped(*chunk.stage, chunk.copied.get());
+      if (&chunk == &chunks_.back() && context_->receipt_count()) {
+        uint32_t count = 0;
+        std::memcpy(&count, arrived + round_up(chunk.bytes, 4), sizeof count);
+        context_->check_receipts(count, *chunk.copied);
+      }
+      team_->copy(next, arrived, chunk.bytes);
       next += chunk.bytes;
       context_->unmap(*chunk.stage);
       chunk.stage.reset();

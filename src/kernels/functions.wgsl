@@ -2,7 +2,7 @@
 // Each starts a line with `fn`, and calls only functions above it.
 
 fn group_index(id: vec3<u32>) -> u32 {
-  return id.y * ${GROUPS_PER_ROW} + id.x;
+  return id.y * ${GROUPS_PER_ROW} + id.x + ${FIRST_GROUP};
 }
 
 // A compiler that takes all floats for finite drops what leads to a constant infinity or NaN.

@@ -12,6 +12,8 @@
 namespace fuselage {
 namespace {
 
+constexpr double kLongSeconds = 0.05;
+
 bool forms_runs(const std::vector<Element>& elements, int run) {
   for (size_t i = 0; i < elements.size(); ++i) {
     const Element& first = elements[i / run * run];
@@ -36,6 +38,11 @@ KernelWriter::KernelWriter(const Cluster& cluster, const Node& variant, const Me
     if (!variant.primitive || !as<Kernel>(variant)->takes_updates_to(at)) continue;
     for (const Node* update : cluster.updates) outputs_.push_back({update, update});
   }
+  Shader& shader = draft_.shader;
+  shader.work = variant.primitive ? as<Kernel>(variant)->work(variant) : work_of_elements(variant);
+  shader.divisible = !shader.work.is_constant() || static_cast<double>(shader.work.hint()) >
+                                                       kLongSeconds * target.starting_pace();
+  set("FIRST_GROUP", shader.divisible ? fmt::format("u32({})", draft_.parameters.reserve()) : "0u");
   set("F16", static_cast<int>(target.f16));
   set("I64", static_cast<int>(target.i64));
   set("SCALAR_TILES", static_cast<int>(target.scalar_tiles));

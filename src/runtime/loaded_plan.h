@@ -10,7 +10,7 @@ namespace fuselage {
 
 struct LoadedPlan {
   Plan plan;
-  mutable gpu::QuickSize quick_size;
+  mutable gpu::Pace pace;
   mutable std::atomic<int64_t> last_use = 0;
   std::vector<gpu::PipelinePtr> pipelines;  // per shader
   std::vector<ConstantPtr> constants;       // null unless resident

@@ -2,10 +2,9 @@
 
 #include <algorithm>
 #include <fstream>
-#include <future>
 
 #include "compile/foresight.h"
-#include "runtime/matrix_check.h"
+#include "runtime/driver_checks.h"
 
 namespace fuselage {
 namespace {
@@ -78,35 +77,39 @@ PlanCache::Plans PlanCache::build(size_t start, onnx::Tensors& tensors, const Pl
     return first_match(known, supposed).loaded != nullptr;
   };
   std::vector<Plan> plans;
-  bool matrix_units = false;
   for (Compiled& compiled : compile_with_foresight(tracer_, start, tensors, compiler_, covered)) {
     const int64_t number = counters_.plans_built++;
     if (compiler_.listing)
       dump(compiled.plan, compiled.listing,
            options_.dump_directory / fmt::format("plan{}", number));
-    matrix_units |= std::ranges::any_of(compiled.plan.steps, &Step::matrix_units);
     plans.push_back(std::move(compiled.plan));
   }
 
-  // The check compiles beside the plan's own pipelines, so it adds little time.
-  std::future<bool> trusted;
-  if (!options_.trust_matrix_units && matrix_units) {
-    trusted = std::async(std::launch::async, [&] {
-      return loading_.device->trusts_matrix_units(
-          [&] { return matrix_units_work(loading_.device, compiler_.target); });
-    });
-  }
-  const auto rejected = [&] { return trusted.valid() && !trusted.get(); };
+  DriverChecks checks(options_.trust_driver ? std::span<const Plan>() : plans, loading_.device,
+                      compiler_.target);
+  Plans loaded;
   try {
-    auto loaded = load_plans(std::move(plans), loading_);
-    if (!rejected()) return loaded;
+    loaded = load_plans(std::move(plans), loading_);
   } catch (const Error&) {
-    if (!rejected()) throw;
+    if (!fall_back(checks.failures())) throw;
+    return build(start, tensors, known);
   }
-  if (options_.warn)
-    options_.warn("This driver's matrix units failed a check, so slower kernels are used.");
-  compiler_.target.matrix_tile = 0;
-  return build(start, tensors, known);
+  return fall_back(checks.failures()) ? build(start, tensors, known) : loaded;
+}
+
+bool PlanCache::fall_back(std::span<const gpu::Family> failures) {
+  bool changed = false;
+  for (const gpu::Family family : failures) {
+    const bool helps = do_without(family, compiler_.target);
+    changed |= helps;
+    if (!distrusted_.insert(family).second || !options_.warn) continue;
+    options_.warn(fmt::format("This driver failed the check of the kernel family \"{}\", {}.",
+                              gpu::kFamilyNames[static_cast<size_t>(family)],
+                              helps || changed
+                                  ? "so slower kernels are used"
+                                  : "so results may be wrong; run `fuselage selftest`"));
+  }
+  return changed;
 }
 
 }  // namespace fuselage

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <mutex>
+#include <set>
 
 #include "runtime/executor.h"
 
@@ -23,10 +24,13 @@ class PlanCache {
 
   std::shared_ptr<const Plans> plans_from(size_t start);
   Plans build(size_t start, onnx::Tensors& tensors, const Plans& known);
+  // Gives whether plans will now be compiled otherwise.
+  bool fall_back(std::span<const gpu::Family> failures);
 
   onnx::Tracer tracer_;
   const ProgramOptions& options_;
   CompilerOptions compiler_;  // less what the device turns out not to do
+  std::set<gpu::Family> distrusted_;
   LoadContext loading_;
   ProgramCounters& counters_;
   std::atomic<int64_t> clock_ = 0;

@@ -19,7 +19,7 @@ struct ProgramOptions {
   std::filesystem::path dump_directory;
   std::function<void(const std::string&)> warn;
   std::function<void()> check_cancelled;  // called now and then in a run; throws to end it
-  bool trust_matrix_units = false;        // skips checking them, as that check itself must
+  bool trust_driver = false;              // skips the checks of its kernels, as those checks must
 };
 
 // Shared by the programs of a session.

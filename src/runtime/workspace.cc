@@ -33,14 +33,12 @@ void Workspace::reserve(gpu::BufferPtr& buffer, int64_t bytes) {
   buffer = device_.allocate_exact(bytes);
 }
 
-int64_t Workspace::prepare(const Plan& plan, std::span<const int64_t> sizes) {
+void Workspace::prepare(const Plan& plan, std::span<const int64_t> sizes) {
   slots_.resize(std::max(slots_.size(), plan.slots.size()));
-  int64_t total = 0;
   for (size_t slot = 0; slot < plan.slots.size(); ++slot) {
     int64_t bytes = 0;
     for (const Size size : plan.slots[slot]) bytes = std::max(bytes, sizes[size]);
     reserve(slots_[slot], bytes);
-    total += bytes;
     if (options_.poison)
       device_.write(*slots_[slot], 0, std::vector(slots_[slot]->capacity, std::byte{0xff}));
   }
@@ -62,7 +60,6 @@ int64_t Workspace::prepare(const Plan& plan, std::span<const int64_t> sizes) {
   if (plan.reports_faults) reserve(fault_, 4);
   longest_plan_ = std::max(longest_plan_, plan.steps.size());
   if (bind_groups_.size() > 16 * longest_plan_ + 256) bind_groups_.clear();
-  return total;
 }
 
 bool Workspace::is_needless(const Step& step, const Situation& situation,
@@ -101,9 +98,41 @@ const gpu::BindGroup* Workspace::bind(const LoadedPlan& loaded, size_t at,
   return entry.second.get();
 }
 
+void Workspace::add_paced(const Step& step, const gpu::Command& whole_step,
+                          std::span<const int64_t> sizes, int32_t* parameters,
+                          const std::function<void()>& flush, gpu::Pacer& pacer) {
+  const int64_t groups = sizes[step.workgroups];
+  const auto work = static_cast<double>(sizes[step.work]);
+  if (work > pacer.room() && !commands_.empty()) flush();
+  if (work <= pacer.room() || !step.divisible) {
+    commands_.push_back(whole_step);
+    return pacer.add(work);
+  }
+  const double each = work / static_cast<double>(groups);
+  // Fewer would leave part of the GPU idle, and so take no less time.
+  const int64_t fewest = options_.compiler.target.groups_to_fill(2);
+  for (int64_t first = 0, count = 0; first < groups; first += count) {
+    count = std::max(static_cast<int64_t>(std::min(pacer.room() / each, 1e12)), fewest);
+    // Only whole rows of workgroups stop at the end of a piece.
+    if (count > kGroupsPerRow) count -= count % kGroupsPerRow;
+    count = std::min(count, groups - first);
+    const auto start = static_cast<int32_t>(first);
+    if (step.uniform_offset >= 0) {
+      device_.write(*uniforms_, step.uniform_offset, std::as_bytes(std::span(&start, 1)));
+    } else {
+      *parameters = start;
+    }
+    commands_.push_back(dispatch_of(*whole_step.pipeline, *whole_step.bind_group, count));
+    commands_.back().immediates = whole_step.immediates;
+    commands_.back().continues = first > 0;
+    pacer.add(each * static_cast<double>(count));
+    flush();
+  }
+}
+
 bool Workspace::encode(const LoadedPlan& loaded, const Situation& situation,
                        std::span<const int64_t> sizes, size_t growth,
-                       const std::function<void()>& flush, const gpu::Pacer* pacer) {
+                       const std::function<void()>& flush, gpu::Pacer* pacer) {
   const Plan& plan = loaded.plan;
   const auto limit = static_cast<size_t>(options_.max_pending_dispatches);
   size_t batch = limit > 0 ? limit : kFirstBatch;
@@ -115,16 +144,19 @@ bool Workspace::encode(const LoadedPlan& loaded, const Situation& situation,
     if (is_needless(step, situation, sizes)) continue;
     const gpu::BindGroup* bindings = bind(loaded, at, situation);
     if (bindings == nullptr) return false;
-    commands_.push_back(
-        dispatch_of(*loaded.pipelines[step.shader], *bindings, sizes[step.workgroups]));
+    gpu::Command command =
+        dispatch_of(*loaded.pipelines[step.shader], *bindings, sizes[step.workgroups]);
     if (step.uniform_offset < 0) {
       evaluate_parameters(step, sizes, parameters);
-      commands_.back().immediates = {parameters, step.parameters.size()};
-      parameters += step.parameters.size();
+      command.immediates = {parameters, step.parameters.size()};
     }
-    if (pacer != nullptr && commands_.size() >= pacer->batch()) {
-      flush();
-    } else if (commands_.size() >= batch && (limit > 0 || plan.steps.size() - at > kFirstBatch)) {
+    if (pacer != nullptr) {
+      add_paced(step, command, sizes, parameters, flush, *pacer);
+    } else {
+      commands_.push_back(command);
+    }
+    parameters += command.immediates.size();
+    if (commands_.size() >= batch && (limit > 0 || plan.steps.size() - at > kFirstBatch)) {
       flush();
       if (limit == 0) batch = growth * std::min(batch, kLargestBatch);
     }
@@ -164,15 +196,16 @@ std::vector<gpu::RecordingPtr> Workspace::record(const LoadedPlan& loaded, const
 Replayed Workspace::replay(const Match& match, std::span<const gpu::BufferPtr> callers) {
   const LoadedPlanPtr& loaded = match.loaded;
   const Plan& plan = loaded->plan;
-  int64_t bytes = prepare(plan, match.sizes);
+  prepare(plan, match.sizes);
   Situation now{loaded, match.symbols, {}, version_};
   now.callers.reserve(callers.size());
-  for (const gpu::BufferPtr& buffer : callers) {
-    now.callers.push_back(*buffer);
-    bytes += static_cast<int64_t>(buffer->capacity);
+  for (const gpu::BufferPtr& buffer : callers) now.callers.push_back(*buffer);
+  double work = 0;
+  for (const Step& step : plan.steps) {
+    if (!is_needless(step, now, match.sizes)) work += static_cast<double>(match.sizes[step.work]);
   }
-  const double size = static_cast<double>(bytes) * static_cast<double>(plan.steps.size());
-  const double share = loaded->quick_size.share_of(size);
+  const Target& target = options_.compiler.target;
+  const double share = loaded->pace.share_of(work, target);
   const bool paced = share > 1;
   Lookahead& ahead = lookaheads_[plan.end];
   const bool foreseen = ahead.forecast.foresaw(now);
@@ -187,14 +220,14 @@ Replayed Workspace::replay(const Match& match, std::span<const gpu::BufferPtr> c
     encode(*loaded, now, match.sizes, kGrowth, [] {});
     time(plan, now, match.sizes, result);
   } else if (paced) {
-    gpu::Pacer pacer(device_, options_.check_cancelled);
+    gpu::Pacer pacer(device_, loaded->pace.per_second(target), options_.check_cancelled);
     const auto flush = [&] {
       submit();
       pacer.submitted(result.last);
     };
     encode(*loaded, now, match.sizes, kGrowth, flush, &pacer);
     if (!commands_.empty()) flush();
-    loaded->quick_size.learn(size, pacer.finish());
+    loaded->pace.learn(work, pacer.finish());
   } else if (foreseen && !recordings.empty()) {
     commands_.clear();
     for (const gpu::RecordingPtr& recording : recordings) {

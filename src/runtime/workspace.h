@@ -29,15 +29,17 @@ class Workspace {
   };
 
   void reserve(gpu::BufferPtr& buffer, int64_t bytes);
-  // Gives the bytes of the working buffers that this run uses.
-  int64_t prepare(const Plan& plan, std::span<const int64_t> sizes);
+  void prepare(const Plan& plan, std::span<const int64_t> sizes);
   bool is_needless(const Step& step, const Situation& situation,
                    std::span<const int64_t> sizes) const;
   const gpu::BindGroup* bind(const LoadedPlan& loaded, size_t at, const Situation& situation);
   // Fills `commands_`, and hands all batches but the last to `flush`, which empties it. Fails for a
   // guess whose buffers have never been bound.
   bool encode(const LoadedPlan& loaded, const Situation& situation, std::span<const int64_t> sizes,
-              size_t growth, const std::function<void()>& flush, const gpu::Pacer* pacer = nullptr);
+              size_t growth, const std::function<void()>& flush, gpu::Pacer* pacer = nullptr);
+  // Adds the step to batches that suit the pacer, in pieces if it is too long for one.
+  void add_paced(const Step& step, const gpu::Command& whole_step, std::span<const int64_t> sizes,
+                 int32_t* parameters, const std::function<void()>& flush, gpu::Pacer& pacer);
   void time(const Plan& plan, const Situation& situation, std::span<const int64_t> sizes,
             Replayed& result);
   std::vector<gpu::RecordingPtr> record(const LoadedPlan& loaded, const Situation& guess);

@@ -68,8 +68,9 @@ std::set<int> token_symbols(const Graph& graph, std::span<const Value> outputs) 
 }
 
 std::vector<Choice> select_kernels(Graph& graph, std::span<const Value> outputs,
-                                   const Target& target, const ForcedChoices& forced) {
-  Selector selector(graph, target, forced);
+                                   const Target& target, const ForcedChoices& forced,
+                                   const Rates& rates) {
+  Selector selector(graph, target, rates, forced);
   selector.distinct_products = count_distinct_products(graph, outputs);
   for (bool replaced = true; replaced;) {
     replaced = false;

@@ -8,6 +8,7 @@
 
 #include "base/target.h"
 #include "graph/graph.h"
+#include "select/rates.h"
 
 namespace fuselage {
 
@@ -26,6 +27,7 @@ using ForcedChoices = std::map<std::string, std::string, std::less<>>;
 std::set<int> token_symbols(const Graph& graph, std::span<const Value> outputs);
 
 std::vector<Choice> select_kernels(Graph& graph, std::span<const Value> outputs,
-                                   const Target& target, const ForcedChoices& forced);
+                                   const Target& target, const ForcedChoices& forced,
+                                   const Rates& rates = {});
 
 }  // namespace fuselage

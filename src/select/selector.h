@@ -8,8 +8,8 @@ namespace fuselage {
 
 class Selector {
  public:
-  Selector(Graph& graph, const Target& target, const ForcedChoices& forced)
-      : graph(graph), target(target), forced_(forced) {}
+  Selector(Graph& graph, const Target& target, const Rates& rates, const ForcedChoices& forced)
+      : graph(graph), target(target), rates(rates), forced_(forced) {}
 
   // These record a choice, and give the preferred candidate unless another is forced.
   size_t position(std::string_view setting, std::vector<std::string> candidates, size_t preferred);
@@ -24,6 +24,12 @@ class Selector {
   }
   bool flag(std::string_view setting, bool preferred) {
     return number(setting, {0, 1}, preferred ? 1 : 0) == 1;
+  }
+
+  // For a setting that is not a choice, and exists only to be forced.
+  bool is_forced(std::string_view setting, std::string_view value) const {
+    const auto found = forced_.find(setting);
+    return found != forced_.end() && found->second == value;
   }
 
   // Settles a node whose kernel takes its operands as they are.
@@ -43,6 +49,7 @@ class Selector {
 
   Graph& graph;
   const Target& target;
+  const Rates& rates;
   std::vector<Choice> choices;
   size_t distinct_products = 0;  // each compiles all its variants
 

@@ -7,37 +7,35 @@
 namespace fuselage {
 namespace {
 
-// Fitted to an H200. What matters elsewhere is only how they compare.
+// The rates are an H200's. On a device that is not tuned, what matters is only how they compare.
 constexpr TileCandidate kMatrixCandidates[] = {
-    {{true, 128, 128, 64, 64, 64, 1, 2}, 2, 1560e3, 0.87, 5.2},
-    {{true, 128, 128, 32, 64, 64, 1, 4}, 2, 1640e3, 0.56, 10},
-    {{true, 128, 128, 64, 64, 32, 1, 1}, 1, 1870e3, 0.7, 6.2},
-    {{true, 128, 96, 64, 64, 48, 1, 3}, 2, 1690e3, 1.02, 4.6},
-    {{true, 96, 96, 64, 48, 48, 1, 3}, 2, 1260e3, 0.77, 4.5},
-    {{true, 128, 64, 64, 32, 32, 1, 2}, 2, 1150e3, 0.58, 3.8},
-    {{true, 128, 64, 32, 64, 32, 1, 2}, 3, 1240e3, 0.48, 8.2},
-    {{true, 128, 32, 64, 32, 32, 1, 2}, 3, 940e3, 0.78, 2.6},
-    {{true, 64, 64, 128, 32, 32, 1, 2}, 2, 950e3, 0.71, 1.8},
-    {{true, 64, 64, 64, 32, 32, 1, 2}, 3, 1040e3, 0.56, 3.2},
-    {{true, 32, 32, 256, 16, 16, 1, 1}, 2, 450e3, 0.75, 0.9},
-    {{true, 32, 32, 128, 16, 16, 1, 1}, 4, 480e3, 0.54, 1.4},
+    {{true, 128, 128, 64, 64, 64, 1, 2}, {2, 1560e3, 0.87, 5.2}},
+    {{true, 128, 128, 32, 64, 64, 1, 4}, {2, 1640e3, 0.56, 10}},
+    {{true, 128, 128, 64, 64, 32, 1, 1}, {1, 1870e3, 0.7, 6.2}},
+    {{true, 128, 96, 64, 64, 48, 1, 3}, {2, 1690e3, 1.02, 4.6}},
+    {{true, 96, 96, 64, 48, 48, 1, 3}, {2, 1260e3, 0.77, 4.5}},
+    {{true, 128, 64, 64, 32, 32, 1, 2}, {2, 1150e3, 0.58, 3.8}},
+    {{true, 128, 64, 32, 64, 32, 1, 2}, {3, 1240e3, 0.48, 8.2}},
+    {{true, 128, 32, 64, 32, 32, 1, 2}, {3, 940e3, 0.78, 2.6}},
+    {{true, 64, 64, 128, 32, 32, 1, 2}, {2, 950e3, 0.71, 1.8}},
+    {{true, 64, 64, 64, 32, 32, 1, 2}, {3, 1040e3, 0.56, 3.2}},
+    {{true, 32, 32, 256, 16, 16, 1, 1}, {2, 450e3, 0.75, 0.9}},
+    {{true, 32, 32, 128, 16, 16, 1, 1}, {4, 480e3, 0.54, 1.4}},
 };
 // Slabs of 32 make the largest tile 3% faster, but take twice as long to compile.
 constexpr TileCandidate kPlainCandidates[] = {
-    {{false, 64, 128, 16, 8, 8, 1}, 4, 187e3, 1.45, 2.2},
-    {{false, 128, 64, 16, 8, 8, 1}, 3, 185e3, 1.45, 2.2},
-    {{false, 64, 64, 32, 8, 4, 1}, 5, 176e3, 1.32, 2.2},
-    {{false, 128, 32, 16, 8, 4, 1}, 5, 150e3, 0.95, 2.2},
-    {{false, 64, 64, 16, 4, 4, 1}, 3, 129e3, 0.55, 1},
-    {{false, 32, 64, 32, 4, 4, 2}, 3, 102e3, 0.47, 0.5},
-    {{false, 32, 32, 32, 4, 4, 4}, 3, 131e3, 0.55, 0.9},
-    {{false, 64, 16, 32, 4, 4, 4}, 3, 73e3, 0.6, 0.3},
-    {{false, 16, 32, 64, 4, 4, 4}, 5, 66e3, 0.9, 0.4},
+    {{false, 64, 128, 16, 8, 8, 1}, {4, 187e3, 1.45, 2.2}},
+    {{false, 128, 64, 16, 8, 8, 1}, {3, 185e3, 1.45, 2.2}},
+    {{false, 64, 64, 32, 8, 4, 1}, {5, 176e3, 1.32, 2.2}},
+    {{false, 128, 32, 16, 8, 4, 1}, {5, 150e3, 0.95, 2.2}},
+    {{false, 64, 64, 16, 4, 4, 1}, {3, 129e3, 0.55, 1}},
+    {{false, 32, 64, 32, 4, 4, 2}, {3, 102e3, 0.47, 0.5}},
+    {{false, 32, 32, 32, 4, 4, 4}, {3, 131e3, 0.55, 0.9}},
+    {{false, 64, 16, 32, 4, 4, 4}, {3, 73e3, 0.6, 0.3}},
+    {{false, 16, 32, 64, 4, 4, 4}, {5, 66e3, 0.9, 0.4}},
 };
 // With more, a thread gets too few registers for its sums.
 constexpr int kMaxProductThreads = 512;
-constexpr double kExtraDispatch = 2.5;         // microseconds
-constexpr double kBytesPerMicrosecond = 26e3;  // for each compute unit
 
 int64_t tiles(int64_t size, int64_t tile) { return (size + tile - 1) / tile; }
 
@@ -74,32 +72,34 @@ Tiling fit(Tiling tiling, const Target& target) {
 
 }  // namespace
 
-double TileCandidate::microseconds(const ProductWork& work, int64_t splits,
-                                   const Target& target) const {
+double TileCandidate::microseconds(const ProductWork& work, int64_t splits, int compute_units,
+                                   const Rates& rates) const {
   const int64_t groups =
       work.batch * tiles(work.rows, tiling.rows) * tiles(work.columns, tiling.columns) * splits;
-  const double busy = tiling.rows * tiling.columns * tiling.depth / rate;
+  const double busy = tiling.rows * tiling.columns * tiling.depth / speed.rate;
   // Workgroups that share a compute unit hide each other's latency, though never all of it.
   const auto slab_time = [&](int64_t sharing) {
-    return sharing == 0 ? 0 : std::hypot(latency, static_cast<double>(sharing) * busy);
+    return sharing == 0 ? 0 : std::hypot(speed.latency, static_cast<double>(sharing) * busy);
   };
-  const int64_t waves = tiles(groups, target.compute_units) / resident;
-  const int64_t rest = tiles(groups, target.compute_units) % resident;
+  const int64_t waves = tiles(groups, compute_units) / speed.resident;
+  const int64_t rest = tiles(groups, compute_units) % speed.resident;
   const int64_t slabs = tiles(tiles(work.depth, tiling.depth), splits);
-  const double time = (static_cast<double>(waves) * slab_time(resident) + slab_time(rest)) *
-                      (static_cast<double>(slabs) + edge);
+  const double time = (static_cast<double>(waves) * slab_time(speed.resident) + slab_time(rest)) *
+                      (static_cast<double>(slabs) + speed.edge);
   if (splits == 1) return time;
   const auto results = static_cast<double>(work.batch * work.rows * work.columns);
-  return time + kExtraDispatch +
-         4.0 * static_cast<double>(splits) * results /
-             (kBytesPerMicrosecond * target.compute_units);
+  return time + rates.dispatch +
+         4.0 * static_cast<double>(splits) * results / (rates.unit_bytes * compute_units);
 }
 
-std::vector<TileCandidate> tile_candidates(bool matrix_units, const Target& target) {
+std::vector<TileCandidate> tile_candidates(bool matrix_units, const Target& target,
+                                           const Rates& rates) {
   std::vector<TileCandidate> fitting;
   for (TileCandidate candidate :
        matrix_units ? std::span<const TileCandidate>(kMatrixCandidates) : kPlainCandidates) {
     const Tiling& tiling = candidate.tiling = fit(candidate.tiling, target);
+    if (const auto tuned = rates.tiles.find(tiling.text()); tuned != rates.tiles.end())
+      candidate.speed = tuned->second;
     const bool spills = matrix_units && tiling.part_rows * tiling.part_columns >
                                             target.max_matrix_sums * target.subgroup_size;
     if (!spills && tiling.workgroup_bytes(target) <= target.max_workgroup_bytes &&
@@ -107,7 +107,7 @@ std::vector<TileCandidate> tile_candidates(bool matrix_units, const Target& targ
       fitting.push_back(candidate);
     }
   }
-  return fitting.empty() && matrix_units ? tile_candidates(false, target) : fitting;
+  return fitting.empty() && matrix_units ? tile_candidates(false, target, rates) : fitting;
 }
 
 }  // namespace fuselage

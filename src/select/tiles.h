@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/matmul/tiled.h"
+#include "select/rates.h"
 
 namespace fuselage {
 
@@ -14,16 +15,15 @@ struct ProductWork {
 
 struct TileCandidate {
   Tiling tiling;
-  int resident;    // workgroups that run at once on a compute unit
-  double rate;     // multiply-adds a microsecond on one compute unit that is kept busy
-  double latency;  // microseconds that one slab takes at least
-  double edge;     // what starting and storing cost, in slabs
+  TileRate speed;
 
   // With `splits` workgroups sharing out the depth, and a later map adding their results.
-  double microseconds(const ProductWork& work, int64_t splits, const Target& target) const;
+  double microseconds(const ProductWork& work, int64_t splits, int compute_units,
+                      const Rates& rates) const;
 };
 
 // Those that fit the device: on matrix units if that is asked for and any does.
-std::vector<TileCandidate> tile_candidates(bool matrix_units, const Target& target);
+std::vector<TileCandidate> tile_candidates(bool matrix_units, const Target& target,
+                                           const Rates& rates);
 
 }  // namespace fuselage

@@ -12,11 +12,15 @@ constexpr int64_t kSplitCounts[] = {1, 2, 3, 4, 6, 8, 12, 16};
 constexpr int64_t kMostVaryingSplits = 8;
 constexpr int kManyProducts = 12;
 constexpr double kLongestMicroseconds = 1000;  // beyond this the best tile no longer changes
-constexpr double kDispatchMicroseconds = 3;
 
 ProductWork typical_work(const ProductSizes& sizes) {
   return {sizes.batch.typical(), sizes.rows.typical(), sizes.columns.typical(),
           sizes.depth.typical()};
+}
+
+double microseconds(const TileCandidate& tile, const ProductWork& work, int64_t splits,
+                    const Selector& s) {
+  return tile.microseconds(work, splits, s.target.compute_units, s.rates);
 }
 
 size_t pick_tile(const std::vector<TileCandidate>& tiles, size_t preferred, Selector& s) {
@@ -39,7 +43,7 @@ TileChoice for_fixed_sizes(const ProductSizes& sizes, const std::vector<TileCand
   for (const TileCandidate& tile : tiles) {
     best.emplace_back(1e300, 1);
     for (const int64_t splits : possible_splits(tile.tiling))
-      best.back() = std::min(best.back(), {tile.microseconds(work, splits, s.target), splits});
+      best.back() = std::min(best.back(), {microseconds(tile, work, splits, s), splits});
   }
   const auto quickest = std::ranges::min_element(best, {}, &std::pair<double, int64_t>::first);
   const size_t at = pick_tile(tiles, quickest - best.begin(), s);
@@ -54,7 +58,7 @@ Dim varying_splits(const ProductSizes& sizes, const TileCandidate& tile, const T
   const Dim groups =
       sizes.batch * ceil_div(sizes.rows, t.rows) * ceil_div(sizes.columns, t.columns);
   const Dim most = least(sizes.depth / (2 * t.depth), kMostVaryingSplits);
-  return greatest(least(target.compute_units * std::min(tile.resident, 2) / groups, most), 1);
+  return greatest(least(target.compute_units * std::min(tile.speed.resident, 2) / groups, most), 1);
 }
 
 // The sizes that vary grow together, so that their product is `measure`.
@@ -97,6 +101,7 @@ std::vector<size_t> cheapest_path(const std::vector<std::vector<double>>& regret
 // Tries a ladder of sizes. Option 2 * t is tile t whole, and the next is that tile in splits.
 std::vector<TileChoice> for_varying_sizes(const ProductSizes& sizes, const Dim& measure,
                                           const std::vector<TileCandidate>& tiles, Selector& s) {
+  const double dispatch = 1.2 * s.rates.dispatch;
   std::vector<double> rungs;
   std::vector<std::vector<double>> regrets;
   for (double rung = 8, best = 0; best < kLongestMicroseconds && rung < 1e12;
@@ -106,12 +111,12 @@ std::vector<TileChoice> for_varying_sizes(const ProductSizes& sizes, const Dim& 
     std::vector<double> times;
     for (const TileCandidate& tile : tiles) {
       const int64_t splits = varying_splits(trial, tile, s.target).hint();
-      times.push_back(tile.microseconds(typical_work(trial), 1, s.target));
-      times.push_back(splits > 1 ? tile.microseconds(typical_work(trial), splits, s.target)
-                                 : 2 * times.back() + kDispatchMicroseconds);
+      times.push_back(microseconds(tile, typical_work(trial), 1, s));
+      times.push_back(splits > 1 ? microseconds(tile, typical_work(trial), splits, s)
+                                 : 2 * times.back() + dispatch);
     }
     best = std::ranges::min(times);
-    for (double& time : times) time = (time - best) / (best + kDispatchMicroseconds);
+    for (double& time : times) time = (time - best) / (best + dispatch);
     rungs.push_back(rung);
     regrets.push_back(std::move(times));
   }
@@ -151,7 +156,11 @@ std::vector<TileChoice> for_varying_sizes(const ProductSizes& sizes, const Dim& 
 }  // namespace
 
 std::vector<TileChoice> choose_tiles(const ProductSizes& sizes, bool matrix_units, Selector& s) {
-  const std::vector<TileCandidate> tiles = tile_candidates(matrix_units, s.target);
+  std::vector<TileCandidate> tiles = tile_candidates(matrix_units, s.target, s.rates);
+  if (s.rates.tiles.empty() && s.is_forced("product.rates", "reversed")) {
+    for (size_t at = 0; at < tiles.size() / 2; ++at)
+      std::swap(tiles[at].speed, tiles[tiles.size() - 1 - at].speed);
+  }
   Dim measure = 1;
   for (const Dim& dim : {sizes.batch, sizes.rows, sizes.columns, sizes.depth})
     measure = dim.is_constant() ? measure : measure * dim;

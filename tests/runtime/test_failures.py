@@ -62,19 +62,19 @@ def test_a_fault_gives_its_cause_and_the_next_attempt_works(fault, cause):
     in_child(fails_once, cause, env={FAULT: fault})
 
 
-def multiply_halves():
-    import numpy as np
+def lose_one_submission():
+    devices = register()[:1]
+    session = create_session(devices)
+    check_affine(session)
+    with pytest.raises(Exception, match="the system stopped some of its work"):
+        session.run(None, {"x": ramp(start=1)})
+    fresh = create_session(devices)
+    for size in (5000, 5000, 5000, 5001, 700_001):
+        check_affine(fresh, size)
 
-    from harness import Session, make_model, node
 
-    inputs = {"a": np.ones((32, 64), np.float16), "b": np.ones((64, 32), np.float16)}
-    session = Session(make_model(node("MatMul", "a,b"), inputs))
-    assert (session.run(inputs)[0] == 64).all()
-    assert session.counters()["matrix_dispatches"] == 0
-
-
-def test_matrix_units_that_fail_their_check_are_not_used():
-    in_child(multiply_halves, env={FAULT: "wrong_matrices"})
+def test_work_that_the_system_kills_is_an_error_and_not_the_previous_outputs():
+    in_child(lose_one_submission, env={FAULT: "killed_work:2"})
 
 
 def loss_under_load():

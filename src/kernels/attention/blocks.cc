@@ -16,6 +16,10 @@ class FusedAttention : public Kernel {
   std::string describe() const override {
     return fmt::format("attention {}, zeroing {}", blocks_.text(), static_cast<int>(zeroing_));
   }
+  std::optional<Hash> settings() const override {
+    const auto& [matrix_units, queries, keys, depth, value_depth, threads] = blocks_;
+    return hash_of(describe(), matrix_units, queries, keys, depth, value_depth, threads);
+  }
 
   void generate(KernelWriter& kernel) const override {
     const Shape& shape = kernel.node().shape;

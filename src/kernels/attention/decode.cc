@@ -32,6 +32,7 @@ class DecodeAttention : public Kernel {
   bool takes_updates_to(size_t operand) const override {
     return operand == kKey || operand == kValue;
   }
+  std::optional<Hash> settings() const override { return Hash().add(describe()); }
 
   void generate(KernelWriter& kernel) const override {
     const Shape& shape = kernel.node().shape;

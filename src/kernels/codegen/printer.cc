@@ -80,10 +80,15 @@ std::string wgsl_type(Type type, int width, const Target& target) {
 std::string wgsl_words(int words) { return words == 1 ? "u32" : fmt::format("vec{}<u32>", words); }
 
 std::string Parameters::name_of(const Dim& value) {
-  size_t index = 0;
+  size_t index = reserved_;
   while (index < values_.size() && values_[index].hash() != value.hash()) ++index;
   if (index == values_.size()) values_.push_back(value);
   return fmt::format("sizes.p{}", index);
+}
+
+std::string Parameters::reserve() {
+  values_.emplace_back(0);
+  return fmt::format("sizes.p{}", reserved_++);
 }
 
 std::string Printer::size(const Dim& dim) {

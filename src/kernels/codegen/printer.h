@@ -19,12 +19,15 @@ std::string wgsl_words(int words);
 class Parameters {
  public:
   std::string name_of(const Dim& value);
+  // A parameter that is 0 unless the runtime says otherwise. It must come before all others.
+  std::string reserve();
   const std::vector<Dim>& values() const { return values_; }
 
   bool open_divisors = false;  // see KernelWriter::divides_seldom
 
  private:
   std::vector<Dim> values_;
+  size_t reserved_ = 0;
 };
 
 // Prints the body of one function; each distinct subexpression is computed once.

@@ -20,7 +20,10 @@ struct Shader {
   std::vector<Dim> parameters;
   bool uniform_parameters = false;  // in one more binding, where immediates cannot hold them
   bool matrix_units = false;
+  // Whether parameter 0 is the number of its first workgroup, so that it can run in pieces.
+  bool divisible = false;
   Dim groups;
+  Dim work;
   Dim when = 1;  // 0 in the runs that leave it out
 };
 

@@ -29,7 +29,7 @@ fn put_b(line: u32, vector: u32, loaded: vec4<u32>) {
 fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32,
         @builtin(subgroup_id) subgroup: u32, @builtin(subgroup_invocation_id) lane: u32) {
   // Spelled out: the validator takes any call as non-uniform, which matrix operations forbid.
-  let group = id.y * ${GROUPS_PER_ROW} + id.x;
+  let group = id.y * ${GROUPS_PER_ROW} + id.x + ${FIRST_GROUP};
   if (group >= ${GROUPS}) {
     return;
   }

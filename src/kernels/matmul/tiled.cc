@@ -17,6 +17,12 @@ class TiledProduct : public Kernel {
   explicit TiledProduct(const Tiling& tiling) : tiling_(tiling) {}
 
   std::string describe() const override { return "matmul " + tiling_.text(); }
+  Dim work(const Node& node) const override {
+    return ceil_div(product(node.shape), 1024) * sizes_of(node).depth + work_of_elements(node);
+  }
+  std::optional<Hash> settings() const override {
+    return hash_of(describe(), tiling_.drained, tiling_.always_masked);
+  }
 
   void generate(KernelWriter& kernel) const override {
     const ProductSizes sizes = sizes_of(kernel.node());

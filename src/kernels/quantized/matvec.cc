@@ -19,6 +19,10 @@ class QuantizedVectorProduct : public Kernel {
                        teams_.integers ? ", integer" : "",
                        format_.normalizes ? ", normalising" : "");
   }
+  std::optional<Hash> settings() const override {
+    const auto& [integers, subgroup, lanes, threads, rows, steps, columns] = teams_;
+    return hash_of(format_.describe(), integers, subgroup, lanes, threads, rows, steps, columns);
+  }
 
   void generate(KernelWriter& kernel) const override {
     const Dim rows = kernel.node().shape[0];

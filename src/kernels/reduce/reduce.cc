@@ -16,6 +16,11 @@ class Reduce : public Kernel {
     const Shape window = part(node.operands[0].extents, static_cast<int>(node.shape.size()));
     return 4 * (lanes_ ? reduce_step(window, false) : product(window).hint());
   }
+  std::optional<Hash> settings() const override {
+    if (!lanes_) return Hash().add(describe());
+    const auto& [along, vectors, elements] = *lanes_;
+    return hash_of(describe(), along.hash(), vectors.hash(), elements.hash());
+  }
 
   void generate(KernelWriter& kernel) const override {
     const Node& node = kernel.node();

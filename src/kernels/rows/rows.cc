@@ -16,6 +16,12 @@ class Rows : public Kernel {
   Rows(const RowTransform& transform, const RowSharing& sharing)
       : name_(transform.name), reducers_(transform.reducers), sharing_(sharing) {}
   std::string describe() const override { return name_; }
+  std::optional<Hash> settings() const override {
+    const auto& [lanes, cached] = sharing_;
+    Hash hash = hash_of(name_, lanes, cached);
+    for (const Reducer reducer : reducers_) hash.add(static_cast<uint64_t>(reducer));
+    return hash;
+  }
 
   void generate(KernelWriter& kernel) const override {
     const Dim rows = kernel.node().shape[0];

@@ -56,7 +56,7 @@ def _perform(job: Job, device: int, folder: Path) -> Outcome:
         opened = session(job.model, device, allow_cpu_nodes=False, configure=_configure, **options)
         outcome.outputs = [opened.run(None, dict(feed)) for feed in job.feeds]
         report = read_report(report_path)
-        outcome.distrusted = report["device"].get("distrusted", [])
+        outcome.distrusted = report["distrusted"]
         outcome.used_matrices = report["session"]["matrix_dispatches"] > 0
     except Exception as error:  # ONNX Runtime's errors share no narrower base.
         outcome.error = one_line(error)
