@@ -37,14 +37,13 @@ Target target_of(const FbAdapterInfo& info, AdapterKind kind) {
   target.f16 = info.f16 != 0;
   target.i64 = info.i64 != 0;
   const bool metal = std::string_view(info.backend) == "metal";
-  // WebGPU does not say. Metal spells it out, and DXC crashes on the way that naga writes it.
-  target.byte_dots = target.f16 && !metal && std::string_view(info.backend) != "dx12";
+  // WebGPU does not say. Metal spells it out, as does Direct3D's old compiler, which lacks f16.
+  target.byte_dots = target.f16 && !metal;
   target.scalar_tiles = target.assumes_finite = metal;
   describe_subgroups(info, target);
   const bool exact_subgroups = target.subgroup_size > 0 && !target.wider_subgroups;
   target.matrix_tile = target.f16 && exact_subgroups ? as_int(info.matrix_tile) : 0;
-  // A Radeon's operands take twice the registers of NVIDIA's. The others' threads have half as
-  // many.
+  // A Radeon's matrices take twice the registers of NVIDIA's, and the others have fewer.
   if (info.vendor_id == kAmd || info.vendor_id == kIntel) target.max_matrix_sums = 64;
   if (metal) target.max_matrix_sums = 32;
   target.max_storage_buffers = as_int(info.max_storage_buffers);

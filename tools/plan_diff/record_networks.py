@@ -55,5 +55,5 @@ def record_llama(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    record_llama(Path(sys.argv[1]) / "llama")
     record_exported(Path(sys.argv[1]))
+    record_llama(Path(sys.argv[1]) / "llama")  # Last, as it marks the corpus complete.

@@ -22,7 +22,7 @@ LANGUAGES = {
     "nvidia": "spv",
     "intel": "split.spv",
 }
-MORE_LANGUAGES = {"d3d12-nvidia": "cs_6_2"}
+MORE_LANGUAGES = {"d3d12-nvidia": "cs_6_8"}
 BATCH = 100
 
 

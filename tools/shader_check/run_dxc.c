@@ -1,6 +1,6 @@
-// A Windows program that compiles HLSL as wgpu does. It includes no header, so the host's own GCC
-// and linker can build it. Each line of its input names a file and a profile. It answers with DXC's
-// messages, if any, and then a line that says "compiled" or "failed".
+// A Windows program that compiles HLSL as the bridge does. It includes no header, so the host's own
+// GCC and linker can build it. Each line of its input names a file and a profile. It answers with
+// DXC's messages, if any, and then a line that says "compiled" or "failed".
 typedef unsigned short Wide;
 typedef unsigned long long Size;
 
@@ -46,20 +46,25 @@ static int compile(void* compiler, const char* path, const Wide* profile) {
     unsigned encoding;
   } source = {text, fread(text, 1, sizeof text, file), kUtf8};
   fclose(file);
-  const Wide* options[] = {u"-E",           u"main", u"-T",
-                           profile,         u"-HV",  u"2018",
-                           u"-no-warnings", u"-Ges", u"-enable-16bit-types"};
+  const Wide* options[] = {u"-T",
+                           profile,
+                           u"-HV",
+                           u"2018",
+                           u"-select-validator",
+                           u"internal",
+                           u"-no-warnings",
+                           u"-Ges",
+                           u"-enable-16bit-types"};
   const unsigned count = sizeof options / sizeof *options;
   void *result = 0, *errors = 0;
   int status = CALL(int, compiler, kCompile, &source, options, count, (void*)0, &kResult, &result);
   if (status < 0) return 0;
   CALL(int, result, kGetStatus, &status);
   CALL(int, result, kGetErrors, &errors);
-  // wgpu takes any message for a failure.
   const int length = errors ? (int)CALL(Size, errors, kGetSize) : 0;
   if (length > 1) printf("%.*s\n", length, CALL(char*, errors, kGetBytes));
   CALL(unsigned, result, kRelease);
-  return status >= 0 && length <= 1;
+  return status >= 0;
 }
 
 void start(void) {

@@ -38,7 +38,10 @@ class Reduce : public Kernel {
     const bool wide = (small || !along_window) && bit_width(node.dtype) < 64 &&
                       kernel.stored_inner_size().surely_multiple_of(4);
     const int width = wide ? 4 : 1;
-    const int64_t unroll = small ? length.hint() : reduce_step(window, along_window);
+    // A compiler may start every read of an unrolled window at once, and spill what they give.
+    const auto reads = static_cast<int64_t>(kernel.tensors_read(0)) * width;
+    const bool whole = small && length.hint() * reads <= 4 * kernel.target().max_matrix_sums;
+    const int64_t unroll = whole ? length.hint() : reduce_step(window, along_window);
     const Dim steps = ceil_div(length, unroll);
     const Dim count = product(node.shape) / width;
     const Dim lanes = small          ? 1

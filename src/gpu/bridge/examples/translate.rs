@@ -1,11 +1,14 @@
 //! `translate LANGUAGE FILE...` writes what wgpu and the bridge would make of each WGSL file beside
 //! it, or else the error, as FILE.LANGUAGE or FILE.error. It serves tools/shader_check.
 
+#[path = "../src/direct3d/hlsl.rs"]
+#[allow(dead_code)]
+mod hlsl;
 #[path = "../src/patch/mod.rs"]
 #[allow(dead_code)]
 mod patch;
 
-use naga::back::{hlsl, msl, spv};
+use naga::back::{hlsl::ShaderModel, msl, spv};
 use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
 use naga::Module;
 use std::error::Error;
@@ -26,22 +29,18 @@ fn parse(wgsl: &str, capabilities: Capabilities) -> Outcome<(Module, ModuleInfo)
     Ok((module, info))
 }
 
-fn to_hlsl(wgsl: &str, shader_model: hlsl::ShaderModel) -> Outcome<Vec<u8>> {
-    let (module, info) = parse(wgsl, hlsl::supported_capabilities())?;
-    let options = hlsl::Options {
-        shader_model,
-        immediates_target: Some(hlsl::BindTarget {
-            space: 1,
-            ..Default::default()
-        }),
-        zero_initialize_workgroup_memory: false,
-        restrict_indexing: false,
-        force_loop_bounding: false,
-        ..Default::default()
+fn to_hlsl(wgsl: &str, model: ShaderModel) -> Outcome<Vec<u8>> {
+    // Generated shaders declare their bindings in order, one to a line.
+    let kinds = ["<storage, read>", "<storage, read_write>", "<uniform>"];
+    let access = |line: &str| kinds.iter().position(|kind| line.contains(kind));
+    let accesses: Vec<_> = wgsl.lines().filter_map(access).map(|at| at as u8).collect();
+    let shader = hlsl::Shader {
+        wgsl,
+        accesses: &accesses,
+        has_immediates: wgsl.contains("<immediate>"),
+        checked: false,
     };
-    let mut text = String::new();
-    hlsl::Writer::new(&mut text, &options, &Default::default()).write(&module, &info, None)?;
-    Ok(text.into())
+    Ok(hlsl::translate(&shader, model)?.text.into())
 }
 
 fn to_msl(wgsl: &str) -> Outcome<Vec<u8>> {
@@ -78,8 +77,8 @@ fn to_spirv(wgsl: &str, tile: Option<patch::Shape>) -> Outcome<Vec<u8>> {
 
 fn translate(language: &str, wgsl: &str) -> Outcome<Vec<u8>> {
     match language {
-        "cs_6_2" => to_hlsl(wgsl, hlsl::ShaderModel::V6_2),
-        "cs_6_8" => to_hlsl(wgsl, hlsl::ShaderModel::V6_8),
+        "cs_6_2" => to_hlsl(wgsl, ShaderModel::V6_2),
+        "cs_6_8" => to_hlsl(wgsl, ShaderModel::V6_8),
         "metal" => to_msl(wgsl),
         "spv" => to_spirv(wgsl, None),
         "split.spv" => to_spirv(wgsl, Some(INTELS_TILE)),

@@ -1,8 +1,11 @@
 //! WGSL to HLSL, for the root signature that wgpu makes of a pipeline's layout.
 
-use crate::failure::{Failure, Status};
 use naga::back::{hlsl, pipeline_constants::process_overrides};
 use naga::{front::wgsl, valid, ResourceBinding, ShaderStage::Compute};
+use std::error::Error;
+
+/// naga gives this a bare 0 for the sum, on which DXC crashes.
+const PREAMBLE: &str = "#define dot4add_i8packed(a, b, sum) dot4add_i8packed(a, b, int(sum))\n";
 
 pub struct Shader<'a> {
     pub wgsl: &'a str,
@@ -32,16 +35,14 @@ fn assign_registers(shader: &Shader, options: &mut hlsl::Options) {
     options.special_constants_binding = Some(next[2]);
 }
 
-pub fn translate(shader: &Shader, model: hlsl::ShaderModel) -> Result<Translation, Failure> {
-    let invalid = |message| Failure(Status::Failed, message);
-    let module =
-        wgsl::parse_str(shader.wgsl).map_err(|e| invalid(e.emit_to_string(shader.wgsl)))?;
+pub fn translate(shader: &Shader, model: hlsl::ShaderModel) -> Result<Translation, Box<dyn Error>> {
+    let module = wgsl::parse_str(shader.wgsl).map_err(|e| e.emit_to_string(shader.wgsl))?;
     let info = valid::Validator::new(
         valid::ValidationFlags::all(),
         hlsl::supported_capabilities(),
     )
     .validate(&module)
-    .map_err(|e| invalid(e.emit_to_string(shader.wgsl)))?;
+    .map_err(|e| e.emit_to_string(shader.wgsl))?;
     // This also drops what the entry point does not use.
     let (module, info) =
         process_overrides(&module, &info, Some((Compute, "main")), &Default::default())?;
@@ -55,7 +56,7 @@ pub fn translate(shader: &Shader, model: hlsl::ShaderModel) -> Result<Translatio
         ..Default::default()
     };
     assign_registers(shader, &mut options);
-    let mut text = String::new();
+    let mut text = String::from(PREAMBLE);
     let written =
         hlsl::Writer::new(&mut text, &options, &Default::default()).write(&module, &info, None)?;
     for name in written.entry_point_names {

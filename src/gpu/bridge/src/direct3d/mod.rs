@@ -5,7 +5,7 @@ mod compiler;
 mod hlsl;
 
 use crate::adapter::list_adapters;
-use crate::failure::Failure;
+use crate::failure::{Failure, Status};
 use compiler::{Compiler, DxcLibrary};
 pub use hlsl::Shader;
 use naga::back::hlsl::ShaderModel;
@@ -88,7 +88,8 @@ impl ShaderCompiler {
         build: impl Fn(&wgpu::ShaderModule) -> Result<T, Failure>,
     ) -> Result<(T, Option<Vec<u8>>), Failure> {
         let compiler = self.0;
-        let hlsl = hlsl::translate(shader, compiler.model())?;
+        let hlsl = hlsl::translate(shader, compiler.model())
+            .map_err(|error| Failure(Status::Failed, error.to_string()))?;
         let build_from = |bytecode: &[u8]| {
             let entry_point = wgpu::PassthroughShaderEntryPoint {
                 name: "main".into(),
