@@ -88,8 +88,9 @@ class Compilation {
       check(Level::Logical, pass.name);
     }
     for (const Value value : graph_.live_nodes(outputs_)) {
-      naming(value->origin,
-             [&] { require_fits(*value.node(), options_.target, value->primitive != nullptr); });
+      // Selection may yet take a fused node apart.
+      const bool stored = value->primitive != nullptr && value->unfused == nullptr;
+      naming(value->origin, [&] { require_fits(*value.node(), options_.target, stored); });
       if (options_.listing) result_.listing.logical_graph += text_of(*value.node()) + "\n";
     }
   }

@@ -19,6 +19,9 @@ void merge_projections(Graph& graph, std::span<const Value> outputs);
 void absorb_norms(Graph& graph, std::span<const Value> outputs);
 // An elementwise function of two quantised products of one row, as in a gated layer: one product.
 void join_gates(Graph& graph, std::span<const Value> outputs);
+// As merge_projections, for quantised products of one format. It comes last, because the passes
+// that rebuild such products would lose what selection needs to take a merged one apart.
+void merge_quantized_projections(Graph& graph, std::span<const Value> outputs);
 
 struct Pass {
   const char* name;
@@ -32,6 +35,7 @@ inline constexpr std::array kPasses = {
     Pass{"projections", merge_projections},
     Pass{"absorbed norms", absorb_norms},
     Pass{"gates", join_gates},
+    Pass{"quantised projections", merge_quantized_projections},
 };
 
 }  // namespace fuselage

@@ -80,7 +80,7 @@ Value multiply_quantized(Value x, const QuantizedMatrix& w) {
                    [&](const Index& i) { return element(i[0], i[1]); });
   };
   const auto one = [](const Index&) { return 1.0F; };
-  const int64_t rereads = 2 + columns.typical() / 8;
+  const int64_t rereads = input_rereads(columns);
   return x.graph().apply(format, x.dtype(), {x.dim(0), columns},
                          {Operand(x, rereads), Operand(x.shape(), one, rereads), Operand({}, one),
                           Operand({}, [](const Index&) { return Expr::arg(0, Type::F32); }),

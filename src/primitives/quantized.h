@@ -34,6 +34,21 @@ struct QuantizedProduct : Primitive {
   bool normalizes = false;
 };
 
+// Several of them side by side, with their weights joined.
+struct MergedQuantizedProduct : QuantizedProduct {
+  explicit MergedQuantizedProduct(const QuantizedProduct& format) : QuantizedProduct(format) {}
+  std::string describe() const override { return "merged " + QuantizedProduct::describe(); }
+
+  bool saves_dispatches = true;
+  Value whole;  // the same as an ordinary product, with its own fallback for a normalisation
+  std::vector<std::pair<Value, Value>> parts;  // each node that now reads it, and what that was
+  // Each product that was merged, and the same on its columns of the joined weights.
+  std::vector<std::pair<Value, Value>> on_joined_weights;
+};
+
+// About how often a product of so many columns evaluates each element of its input.
+inline int64_t input_rereads(const Dim& columns) { return 2 + columns.typical() / 8; }
+
 inline int matrix_count(const Node& product) {
   return static_cast<int>(product.operands.size() - kWords) / kOperandsPerMatrix;
 }

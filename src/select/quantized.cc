@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "graph/bindings.h"
 #include "kernels/quantized/matvec.h"
 #include "select/selector.h"
@@ -56,9 +58,43 @@ Teams choose_teams(const Node& product, Selector& s) {
   return teams;
 }
 
+bool fits_one_binding(Value tensor, const Target& target) {
+  constexpr int64_t kPadding = 32;  // elements that a buffer has to spare
+  const int bits = bit_width(tensor.dtype());
+  return tensor.size() <= std::min(target.max_binding_bytes * 8 / bits,
+                                   target.max_buffer_bytes * 8 / bits - kPadding);
+}
+
+// Whether the weights are joined depends on the device alone, so that all plans share them.
+Value select_merged(Value node, const MergedQuantizedProduct& merged, Selector& s) {
+  std::vector<Value> weights;
+  for (const int operand : {kWords, kScale, kZero}) {
+    visit(node->operands[operand].body, [&](const Expr& load) {
+      if (load->op == Op::Load) weights.emplace_back(load->node);
+    });
+  }
+  const BindingBudget budget(s.target);
+  const bool joined = std::ranges::all_of(s.graph.live_nodes(weights), [&](Value step) {
+    return fits_one_binding(step, s.target) && budget.allows(*step.node());
+  });
+  std::vector<std::string> forms = {"apart"};
+  if (joined && fits_one_binding(node, s.target)) forms.emplace_back("merged");
+  if (s.name("projections", forms, merged.saves_dispatches ? forms.back() : forms.front()) ==
+      "merged")
+    return merged.whole;
+
+  for (const auto& [reader, original] : merged.parts) s.graph.replace(reader, original);
+  if (joined) {
+    for (const auto& [product, twin] : merged.on_joined_weights) s.graph.replace(product, twin);
+  }
+  return Value(node->unfused);
+}
+
 }  // namespace
 
 Value select_quantized_product(Value node, Selector& s) {
+  if (const auto* merged = as<MergedQuantizedProduct>(*node.node()))
+    return select_merged(node, *merged, s);
   const bool fused = node->unfused != nullptr;
   const Dim few = at_least(few_rows(node.dtype(), s.target), node.dim(0));
   if (fused) {

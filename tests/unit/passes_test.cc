@@ -49,6 +49,12 @@ class Passes : public testing::Test {
     return nodes;
   }
 
+  std::vector<int64_t> quantized_columns() const {
+    std::vector<int64_t> columns;
+    for (const Value product : live<QuantizedProduct>()) columns.push_back(product.dim(1).hint());
+    return columns;
+  }
+
   Graph graph;
   std::vector<Value> outputs;
 
@@ -118,6 +124,41 @@ TEST_F(Passes, OnlyProductsOfOneInputJoinInAGate) {
 
   run(join_gates, {quantized(times(quantized(x, 32), quantized(input({1, 64}), 32)), 8)});
   EXPECT_EQ(live<QuantizedProduct>().size(), 3);
+}
+
+TEST_F(Passes, ThreeQuantisedProjectionsMergeAndTwoDoNot) {
+  const Value x = input({5, 64});
+  const Value y = input({5, 64});
+  run(merge_quantized_projections,
+      {quantized(x, 16), quantized(x, 8), quantized(x, 3), quantized(y, 8), quantized(y, 8)});
+  EXPECT_EQ(quantized_columns(), (std::vector<int64_t>{27, 8, 8}));
+}
+
+TEST_F(Passes, MergedQuantisedProjectionsKeepTheirNorm) {
+  const Value x = times(rms_norm(input({1, 64}), 1, 0), weight(DType::F32, {64}));
+  run(absorb_norms, {concat({quantized(x, 16), quantized(x, 8), quantized(x, 8)}, 1)});
+  merge_quantized_projections(graph, outputs);
+  select_kernels(graph, outputs, Target(), {});
+  verify(graph, outputs, Level::Selected, "selection");
+  ASSERT_EQ(live<Primitive>().size(), 1);
+  EXPECT_TRUE(live<Primitive>()[0]->primitive->describe().ends_with("normalising"));
+}
+
+TEST_F(Passes, AGatesPairIsNotMergedEvenForManyRows) {
+  const Value x = input({20, 64});
+  run(merge_quantized_projections, {quantized(x, 8), quantized(x, 8), quantized(x, 8),
+                                    quantized(times(quantized(x, 32), quantized(x, 32)), 5)});
+  EXPECT_EQ(quantized_columns(), (std::vector<int64_t>{24, 32, 32, 5}));
+}
+
+TEST_F(Passes, QuantisedProjectionsTooLargeForOneBufferComeApart) {
+  const Value x = input({1 << 15, 32});
+  run(merge_quantized_projections,
+      {times(times(quantized(x, 1024), quantized(x, 1024)), quantized(x, 1024))});
+  ASSERT_EQ(live<QuantizedProduct>().size(), 1);
+  EXPECT_EQ(select_kernels(graph, outputs, Target(), {}).at(0).chosen, "apart");
+  verify(graph, outputs, Level::Selected, "selection");
+  EXPECT_EQ(live<Primitive>().size(), 3);
 }
 
 TEST_F(Passes, TheVerifierNoticesABrokenGraph) {
