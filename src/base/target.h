@@ -33,6 +33,7 @@ struct Target {
   int64_t unit_pace = 10'000'000;
   // Whether f32 products may round their operands to f16, to use matrix units.
   bool f16_products = false;
+  bool float_atomics = false;  // whether atomicAdd takes an f32 in a buffer
 
   // About `each` for every compute unit, so that 128 workgroups count as filling 132 units.
   int groups_to_fill(int each) const { return each * compute_units * 15 / 16; }
@@ -40,10 +41,10 @@ struct Target {
   double starting_pace() const { return static_cast<double>(unit_pace) * compute_units; }
 
   Hash hash() const {
-    const auto& [a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s] = *this;
+    const auto& [a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s, t] = *this;
     Hash hash;
     for (const int64_t member :
-         std::initializer_list<int64_t>{a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s})
+         std::initializer_list<int64_t>{a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s, t})
       hash.add(member);
     return hash;
   }

@@ -196,6 +196,7 @@ Target restrict_target(Target target, const Options& options) {
   } else if (options.imitated_backend == "D3D12") {
     if (target.subgroup_size > 4) target.subgroup_size /= 2;
     target.wider_subgroups = true;
+    target.float_atomics = false;
   }
   if (disabled.contains("matrices") || !target.f16 || target.subgroup_size == 0 ||
       target.wider_subgroups) {

@@ -40,6 +40,7 @@ struct FbAdapterInfo {
   uint32_t max_workgroup_threads;
   uint32_t max_immediate_bytes;
   uint32_t compute_units;  // 0 where unknown
+  uint32_t float_atomics;
 };
 
 struct FbPipelineSource {

@@ -36,6 +36,7 @@ Target target_of(const FbAdapterInfo& info, AdapterKind kind) {
   Target target;
   target.f16 = info.f16 != 0;
   target.i64 = info.i64 != 0;
+  target.float_atomics = info.float_atomics != 0;
   const bool metal = std::string_view(info.backend) == "metal";
   // WebGPU does not say. Metal spells it out, as does Direct3D's old compiler, which lacks f16.
   target.byte_dots = target.f16 && !metal;

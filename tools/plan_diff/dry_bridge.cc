@@ -36,6 +36,7 @@ FbAdapterInfo described_device(std::string_view name) {
   info.max_workgroup_threads = 1024;
   info.max_immediate_bytes = 256;
   info.compute_units = nvidia ? 132 : 0;
+  info.float_atomics = nvidia || name == "apple" ? 1 : 0;
   if (name == "d3d12") {  // a Radeon, whose subgroups have either of two sizes
     std::strcpy(info.backend, "dx12");
     info.subgroup_min = 32;

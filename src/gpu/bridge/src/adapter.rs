@@ -36,6 +36,7 @@ pub struct AdapterInfo {
     max_workgroup_threads: u32,
     max_immediate_bytes: u32,
     compute_units: u32,
+    float_atomics: u32,
 }
 
 pub fn list_adapters(backends: Backends, options: wgpu::BackendOptions) -> Vec<wgpu::Adapter> {
@@ -112,6 +113,7 @@ pub unsafe extern "C" fn fb_adapter_info(
         };
         out.f16 = has(Features::SHADER_F16);
         out.i64 = has(Features::SHADER_INT64);
+        out.float_atomics = has(Features::SHADER_FLOAT32_ATOMIC);
         out.timestamps = has(Features::TIMESTAMP_QUERY);
         out.subgroup_min = has(Features::SUBGROUP) * info.subgroup_min_size;
         out.subgroup_max = has(Features::SUBGROUP) * info.subgroup_max_size;

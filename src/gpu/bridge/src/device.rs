@@ -62,6 +62,7 @@ pub unsafe extern "C" fn fb_device_open(
         let adapter = &instance.adapters[index as usize];
         let mut wanted = Features::SHADER_F16
             | Features::SHADER_INT64
+            | Features::SHADER_FLOAT32_ATOMIC
             | Features::SUBGROUP
             | Features::SUBGROUP_BARRIER
             | Features::IMMEDIATES
