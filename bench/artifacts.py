@@ -15,7 +15,7 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 
 # Imported once and inherited by every builder, as importing costs about as much as an export.
-PRELOADED_MODULES = ["bench.networks.export"]
+PRELOADED_MODULE = "bench.networks.export"
 
 # Builders run side by side, one core each, and must not open the GPU.
 BUILDER_ENVIRONMENT = {
@@ -41,7 +41,13 @@ def usable_cores() -> int:
     return os.cpu_count() or 1
 
 
-def build_artifacts(wanted: Iterable[Artifact], cache: Path, jobs: int) -> set[Artifact]:
+def build_artifacts(
+    wanted: Iterable[Artifact],
+    cache: Path,
+    jobs: int,
+    preload: str = PRELOADED_MODULE,
+    on_built: Callable[[Artifact], None] = lambda _: None,
+) -> set[Artifact]:
     """Build what the cache lacks, and return the artifacts that could not be built."""
     cache.mkdir(parents=True, exist_ok=True)
     waiting = _missing_longest_chain_first(wanted, cache)
@@ -55,13 +61,15 @@ def build_artifacts(wanted: Iterable[Artifact], cache: Path, jobs: int) -> set[A
                 failed.add(artifact)
             elif len(running) < jobs and all((cache / n.name).is_dir() for n in artifact.needs):
                 waiting.remove(artifact)
-                running[artifact] = _start_builder(artifact, cache)
+                running[artifact] = _start_builder(artifact, cache, preload)
         if running:
             wait([process.sentinel for process in running.values()])
         for artifact in [a for a, process in running.items() if not process.is_alive()]:
             del running[artifact]
             built = (cache / artifact.name).is_dir()
-            if not built:
+            if built:
+                on_built(artifact)
+            else:
                 failed.add(artifact)
             outcome = "built" if built else "FAILED to build"
             elapsed = time.perf_counter() - started
@@ -85,11 +93,11 @@ def _missing_longest_chain_first(wanted: Iterable[Artifact], cache: Path) -> lis
     return sorted(chain_cost, key=lambda artifact: -chain_cost[artifact])
 
 
-def _start_builder(artifact: Artifact, cache: Path) -> BaseProcess:
+def _start_builder(artifact: Artifact, cache: Path, preload: str) -> BaseProcess:
     process: BaseProcess
     if sys.platform == "linux":
         context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload(PRELOADED_MODULES)
+        context.set_forkserver_preload([preload])
         process = context.Process(target=_build, args=(artifact, cache))
     else:
         process = multiprocessing.get_context("spawn").Process(

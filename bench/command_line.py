@@ -1,4 +1,4 @@
-"""What `python -m bench` and `python -m bench.traffic` have in common."""
+"""What the benchmark's commands have in common."""
 
 import argparse
 import sys
@@ -50,7 +50,9 @@ def add_common_arguments(parser: argparse.ArgumentParser, contenders: Sequence[s
     add("--contenders", type=contender_names, metavar=",".join(contenders),
         help="default: all that are available")  # fmt: skip
     add("--library", type=Path, help="ours; default: $FUSELAGE_LIBRARY, or the installed package's")
-    add("--peer", type=Path, metavar="DIR", help="where the peer's wheel is installed or unzipped")
+    parser.set_defaults(peer=None)
+    if "peer" in contenders:
+        add("--peer", type=Path, metavar="DIR", help="where its wheel is installed or unzipped")
     add("--option", type=key_and_value, action="append", default=[], metavar="KEY=VALUE",
         help="a provider option for ours")  # fmt: skip
     add("--cores", type=core_count, metavar="N", help="pin each contender's process to N cores")

@@ -50,8 +50,8 @@ def format_row(row: Row, contenders: list[str]) -> str:
     if row.speedup is not None and target is not None:
         verdict = "met" if row.speedup >= target else "short"
     return (
-        f"{row.workload.name:{NAME_WIDTH}}{cells}{_ratio(row.speedup):>10}{_ratio(target):>8}"
-        f" {verdict:5}{_ratio(row.speedup_over('torch')):>8}"
+        f"{row.workload.name:{NAME_WIDTH}}{cells}{format_ratio(row.speedup):>10}{format_ratio(target):>8}"
+        f" {verdict:5}{format_ratio(row.speedup_over('torch')):>8}"
     )
 
 
@@ -103,7 +103,7 @@ def _seconds(milliseconds: float | None) -> str:
     return "-" if milliseconds is None else f"{milliseconds / 1000:.2f}"
 
 
-def _ratio(value: float | None) -> str:
+def format_ratio(value: float | None) -> str:
     return "-" if value is None else f"{value:.2f}x"
 
 

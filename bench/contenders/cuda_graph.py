@@ -1,12 +1,31 @@
 """PyTorch replaying a CUDA graph."""
 
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from bench.contenders import Loaded
 from bench.tensors import Tensors
 from bench.workload import TORCH_FILE
 
 WARM_UP_RUNS = 2
+
+
+def capture(call: Callable[[], Any], repeats: int = 1) -> tuple[Any, Any]:
+    """Return a CUDA graph of so many calls, and what the last one returns when it is replayed."""
+    import torch
+
+    stream = torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        for _ in range(WARM_UP_RUNS):
+            call()
+    torch.cuda.synchronize()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        for _ in range(repeats - 1):
+            call()
+        return graph, call()
 
 
 class CudaGraph:
@@ -29,15 +48,7 @@ class CudaGraph:
         network = torch.load(model_folder / TORCH_FILE, weights_only=False, mmap=True).cuda()
         on_host = [torch.from_numpy(value) for value in inputs.values()]
         on_device = [value.cuda() for value in on_host]
-        stream = torch.cuda.Stream()
-        stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(stream):
-            for _ in range(WARM_UP_RUNS):
-                network(*on_device)
-        torch.cuda.synchronize()
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph):
-            output = network(*on_device)
+        graph, output = capture(lambda: network(*on_device))
 
         # The graph reads the weights without owning them; the default argument keeps them alive.
         def run(_weights: object = network) -> Tensors:

@@ -12,6 +12,7 @@ from bench.tensors import Tensors
 from bench.workload import CAPTURE_FILE, MODEL_FILE
 
 EP_NAME = "WebGpuExecutionProvider"
+ERRORS_ONLY = 3
 FATAL_ONLY = 4
 CAPTURE = {"enableGraphCapture": "1"}
 # Containers often hide the GPU from ONNX Runtime's own discovery, and the peer then offers no
@@ -27,9 +28,14 @@ def _first_device() -> ort.OrtEpDevice:
 
 
 def create_session(
-    model: Path, provider_options: dict[str, str], allow_cpu_nodes: bool
+    model: Path | bytes,
+    provider_options: dict[str, str],
+    allow_cpu_nodes: bool,
+    quiet: bool = False,
 ) -> ort.InferenceSession:
     options = ort.SessionOptions()
+    if quiet:
+        options.log_severity_level = ERRORS_ONLY
     if not allow_cpu_nodes:
         options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
     options.add_provider_for_devices([_first_device()], provider_options)

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 from transformers import DynamicCache, GPT2Config, GPT2LMHeadModel
 
-from bench.networks.export import OPSET, silence_exporter
+from bench.networks.export import OPSET
+from bench.networks.exporters import silence_exporter
 from bench.workload import MODEL_FILE
 
 LAYERS = 6

@@ -1,14 +1,12 @@
 """Writes a network as PyTorch's default exporter does."""
 
-import logging
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 
-import onnxscript.optimizer  # noqa: F401 (the exporter would load it late, once in each builder)
 import torch
 
 from bench.networks import encoders, matmul_chain, unet, vision
+from bench.networks.exporters import silence_exporter, write_onnx
 from bench.tensors import Tensors
 from bench.workload import MODEL_FILE, TORCH_FILE
 
@@ -38,18 +36,9 @@ def construct(name: str) -> torch.nn.Module:
 
 
 def export(name: str, inputs: Tensors, half: bool, folder: Path) -> None:
-    silence_exporter()
     network = construct(name).half() if half else construct(name)
     torch.save(network, folder / TORCH_FILE)
-    torch.onnx.export(
-        network,
-        tuple(torch.from_numpy(value) for value in inputs.values()),
-        folder / MODEL_FILE,
-        input_names=list(inputs),
-        output_names=["output"],
-        opset_version=OPSET,
-        verbose=False,
-    )
+    write_onnx(network, inputs, folder / MODEL_FILE, OPSET)
 
 
 def export_dynamic(name: str, inputs: Tensors, axes: dict[int, str], folder: Path) -> None:
@@ -65,8 +54,3 @@ def export_dynamic(name: str, inputs: Tensors, axes: dict[int, str], folder: Pat
         opset_version=OPSET,
         verbose=False,
     )
-
-
-def silence_exporter() -> None:
-    warnings.simplefilter("ignore")
-    logging.disable(logging.WARNING)

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn.utils import parametrize
 from transformers import VitsConfig, VitsModel
 
-from bench.networks.export import silence_exporter
+from bench.networks.exporters import silence_exporter
 from bench.networks.weights import randomize
 from bench.tensors import Tensors
 from bench.workload import MODEL_FILE

@@ -1,0 +1,1 @@
+"""Single operators, timed on the GPU alone."""
