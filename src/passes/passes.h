@@ -11,7 +11,7 @@ namespace fuselage {
 
 // Product, elementwise changes, softmax, product: one attention.
 void recognize_attention(Graph& graph, std::span<const Value> outputs);
-// A sum along the last axis, and a map of it and its input: one row transform.
+// A sum along the last axis, and a map of it and its input: one row transform, even of two such.
 void recognize_row_norms(Graph& graph, std::span<const Value> outputs);
 // Products of one activation with several weights, such as Q, K and V: one product.
 void merge_projections(Graph& graph, std::span<const Value> outputs);

@@ -92,6 +92,27 @@ def test_a_spelled_out_rms_norm_is_one_dispatch_along_the_last_axis(axis, dispat
     assert check(nodes, inputs, weights).cost_of(inputs)["dispatches"] == dispatches
 
 
+@pytest.mark.parametrize("centred", [False, True])
+def test_a_norm_of_halves_spelled_out_in_f32_is_one_dispatch(centred):
+    nodes = [node("Reshape", "x,heads", "split"), node("Cast", "split", "wide", to=1)]
+    if centred:
+        nodes += [node("ReduceMean", "wide,axis", "mean"), node("Sub", "wide,mean", "centred")]
+    terms = nodes[-1].output[0]
+    nodes += [
+        node("Pow", f"{terms},two", "square"),
+        node("ReduceMean", "square,axis", "variance"),
+        node("Add", "variance,epsilon", "padded"),
+        node("Sqrt", "padded", "root"),
+        node("Div", f"{terms},root", "normal"),
+        node("Cast", "normal", "narrow", to=10),
+        node("Mul", "gain,narrow"),
+    ]
+    inputs = {"x": random(5, 72, dtype=np.float16) + 3}
+    weights = {"heads": [5, 2, 36], "axis": [-1], "two": np.float32(2), "epsilon": np.float32(1e-5)}
+    weights["gain"] = random(36, dtype=np.float16)
+    assert check(nodes, inputs, weights, optimize=False).cost_of(inputs)["dispatches"] == 1
+
+
 def test_nodes_that_are_declined_run_on_another_provider():
     nodes = [
         node("Relu", "x", "a"),
