@@ -43,6 +43,8 @@ class Compilation {
     result_.token_symbols = token_symbols(graph_, outputs_);
     select();
     const Schedule scheduled = schedule(graph_, outputs_, options_.target, options_.fusion);
+    list(select_maps(graph_, scheduled.clusters, scheduled.memory, options_.target,
+                     options_.forced));
     if (options_.listing) {
       for (const Value value : graph_.live_nodes(outputs_))
         result_.listing.graph +=
@@ -103,6 +105,10 @@ class Compilation {
       naming(graph_.origin(), [] { throw; });
     }
     check(Level::Selected, "selection");
+    list(choices);
+  }
+
+  void list(const std::vector<Choice>& choices) {
     if (!options_.listing) return;
     for (const auto& [origin, setting, chosen, candidates] : choices) {
       result_.listing.choices += fmt::format("{} {}: {}={} of {}\n", trace_.origins.at(origin).op,

@@ -227,6 +227,7 @@ void Graph::replace(Value old, Value replacement) {
 }
 
 void Graph::assign(Value node, std::shared_ptr<const Primitive> primitive) {
+  nodes_[node->id].kind = Node::Kind::Primitive;
   nodes_[node->id].primitive = std::move(primitive);
 }
 

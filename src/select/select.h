@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/target.h"
-#include "graph/graph.h"
+#include "graph/memory_map.h"
 #include "select/rates.h"
 
 namespace fuselage {
@@ -29,5 +29,10 @@ std::set<int> token_symbols(const Graph& graph, std::span<const Value> outputs);
 std::vector<Choice> select_kernels(Graph& graph, std::span<const Value> outputs,
                                    const Target& target, const ForcedChoices& forced,
                                    const Rates& rates = {});
+// Once the graph is scheduled: gives a kernel to those stored maps that the plain one would not
+// suit.
+std::vector<Choice> select_maps(Graph& graph, std::span<const Cluster> clusters,
+                                const MemoryMap& memory, const Target& target,
+                                const ForcedChoices& forced);
 
 }  // namespace fuselage
