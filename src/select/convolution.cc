@@ -1,8 +1,10 @@
 #include "primitives/convolution.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "kernels/conv/direct.h"
+#include "kernels/conv/few_filters.h"
 #include "primitives/reduce.h"
 #include "select/selector.h"
 
@@ -11,7 +13,10 @@ namespace {
 
 constexpr int kMaxGroupWidth = 8;  // in channels or filters
 constexpr int kMaxTapsInStep = 32;
-constexpr int kThreadsToFill = 256;  // for each compute unit
+constexpr int kThreadsToFill = 256;       // for each compute unit
+constexpr int kMaxFewFiltersWindow = 11;  // along the last axis
+constexpr int kLanesInCacheLine = 8;
+constexpr int kMaxFilterLanes = 32;
 
 // A view, such as a transposition, is stored; dequantisation stays fused so weights stay small.
 Value repack(Value weights) {
@@ -77,15 +82,18 @@ Value implicit_product(Value x, Value weights, const Window& window, const Dim& 
   });
 }
 
-bool has_narrow_groups(Value x, Value weights, const Window& window, DType dtype) {
+// Whether a kernel can spell out its window and its filters.
+bool can_unroll(Value x, Value weights, const Window& window, DType dtype) {
   const auto constant = [](const Shape& sizes) {
     return std::ranges::all_of(sizes, &Dim::is_constant);
   };
-  if (compute_type(dtype) != Type::F32 || x.empty() || weights.empty() ||
-      !constant(weights.shape()) || !x.dim(1).is_constant() || !constant(window.strides) ||
-      !constant(window.dilations)) {
-    return false;
-  }
+  return compute_type(dtype) == Type::F32 && !x.empty() && !weights.empty() &&
+         constant(weights.shape()) && x.dim(1).is_constant() && constant(window.strides) &&
+         constant(window.dilations);
+}
+
+bool has_narrow_groups(Value x, Value weights, const Window& window, DType dtype) {
+  if (!can_unroll(x, weights, window, dtype)) return false;
   const int64_t channels = weights.dim(1).hint();
   const int64_t filters = weights.dim(0).hint();
   const int64_t groups = x.dim(1).hint() / channels;
@@ -107,6 +115,43 @@ int pixels_for(Value output, const Window& window, const Target& target) {
   return 1;
 }
 
+bool has_few_filters(Value x, Value weights, const Window& window, DType dtype) {
+  return can_unroll(x, weights, window, dtype) && x.dim(1) == weights.dim(1) && x.dim(1) % 4 == 0 &&
+         weights.dim(0) <= kMaxFewFilters && window.kernel.back() <= kMaxFewFiltersWindow;
+}
+
+// A small image needs the many more threads that a reduction gives it.
+bool suits_few_filters(Value output, const Target& target) {
+  const Dim pixels = output.size() / output.dim(1);
+  return output.dim(-1).typical() >= 8 &&
+         (!pixels.is_constant() || pixels.hint() >= 32 * target.compute_units);
+}
+
+Value with_few_filters(Value output, Value x, Value weights, const Window& window, Selector& s) {
+  const int64_t span = window.kernel.back().hint();
+  const int64_t vector = bit_width(x.dtype()) <= 16 && span * 8 <= kMaxTapsInStep ? 8 : 4;
+  const int64_t channels = std::gcd(x.dim(1).hint(), vector);
+  const int64_t vectors = x.dim(1).hint() / channels;
+  const int64_t steps = product(part(window.kernel, 0, -1)).hint() * vectors;
+  const int64_t pixels = (output.size() / output.dim(1)).typical();
+  const int64_t threads = int64_t{kThreadsToFill} * s.target.compute_units;
+
+  // Larger blocks read the weights less often, but hold more of the image in registers.
+  const bool shares_inputs = window.strides.back().is(1) && window.dilations.back().is(1);
+  const bool large = shares_inputs && span <= 3 && pixels >= threads;
+  const int64_t each = s.number("convolution.pixels", {4, 8}, large ? 8 : 4);
+  const int64_t wanted =
+      std::max(std::min<int64_t>(vectors, kLanesInCacheLine), threads * each / pixels);
+  const Dim lanes =
+      s.power_of_two("convolution.lanes", kMaxFilterLanes,
+                     power_below(std::min<int64_t>({wanted, steps, kMaxFilterLanes})));
+  return convolve_few_filters(
+      place(move_axis(x, 1, -1), Placement::Contiguous),
+      place(move_axis(weights, 1, -1), Placement::Stored), window,
+      {static_cast<int>(each), static_cast<int>(lanes.hint()), static_cast<int>(channels)},
+      output.dtype());
+}
+
 }  // namespace
 
 Value select_convolution(Value node, Selector& s) {
@@ -121,12 +166,17 @@ Value select_convolution(Value node, Selector& s) {
   std::vector<std::string> forms = {"product"};
   if (is_depthwise) forms.emplace_back("reduction");
   // A reduction shares out a window among threads, which is better for a small depthwise one.
-  const std::string preferred =
+  std::string preferred =
       pixels > (is_depthwise && node.size().is_constant() ? 1 : 0) ? "direct" : forms.back();
   if (narrow) forms.emplace_back("direct");
+  if (has_few_filters(x, weights, window, node.dtype())) {
+    forms.emplace_back("few filters");
+    if (suits_few_filters(node, s.target)) preferred = forms.back();
+  }
 
   const std::string form = s.name("convolution", forms, preferred);
   if (form == "reduction") return depthwise(x, weights, window, node.dtype());
+  if (form == "few filters") return with_few_filters(node, x, weights, window, s);
   if (form == "product")
     return implicit_product(x, weights, window, convolution.groups, node.dtype(),
                             convolution.terms);

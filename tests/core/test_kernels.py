@@ -174,6 +174,20 @@ def test_convolution_with_narrow_groups(x, w, attributes, pixels, dtype, device)
     assert any(expected in kernel for kernel in kernels)
 
 
+@pytest.mark.parametrize("filters", [1, 4])
+def test_a_transposition_and_few_filters_take_any_size_in_one_plan(filters):
+    nodes = node("Conv", "x,w", pads=[1, 2, 1, 2], strides=[1, filters])
+    weights = {"w": random(filters, 12, 3, 5)}
+    model = make_model(nodes, {"x": random(1)}, weights, shapes={"x": ["n", 12, "h", "w"]})
+    session = Session(model, profile="1", **SMALL_DEVICES["minimal"])
+    for shape in [(2, 12, 9, 35), (3, 12, 7, 6), (1, 12, 21, 64)]:
+        assert_matches_cpu(session, model, {"x": random(*shape)})
+    kernels = " ".join(dispatch["kernel"] for dispatch in session.report()["profile"])
+    assert "map in blocks" in kernels
+    assert "few filters" in kernels
+    assert session.counters()["plans_built"] == 1
+
+
 def test_narrow_groups_keep_a_nan_to_themselves_at_any_size():
     nodes, weights = node("Conv", "x,w", group=16, pads=[1, 1, 1, 1]), {"w": random(64, 4, 3, 3)}
     model = make_model(nodes, {"x": random(1)}, weights, shapes={"x": ["n", 64, "h", "w"]})

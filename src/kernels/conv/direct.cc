@@ -82,8 +82,7 @@ class DirectConvolution : public Kernel {
 
 }  // namespace
 
-Value convolve_directly(Value image, Value taps, const Window& window, int pixels, DType dtype) {
-  const Shape shape = join(join({image.dim(0)}, window.output), {taps.dim(-1)});
+Operand padded_image(Value image, const Window& window, int pixels) {
   Shape padded = window.output;
   padded.back() = ceil_div(padded.back(), pixels) * pixels;
   for (size_t axis = 0; axis < padded.size(); ++axis) {
@@ -98,11 +97,16 @@ Value convolve_directly(Value image, Value taps, const Window& window, int pixel
     }
     return cast(Type::F32, image.at(i, inside));
   };
+  return {join(join({image.dim(0)}, padded), {image.dim(-1)}), pixel,
+          1 + product(window.kernel).hint() / pixels};
+}
+
+Value convolve_directly(Value image, Value taps, const Window& window, int pixels, DType dtype) {
+  const Shape shape = join(join({image.dim(0)}, window.output), {taps.dim(-1)});
   const auto tap = [&](const Index& i) { return cast(Type::F32, taps.at(i)); };
   return image.graph().apply(
       std::make_shared<DirectConvolution>(window, pixels), dtype, shape,
-      {Operand(join(join({image.dim(0)}, padded), {image.dim(-1)}), pixel,
-               1 + product(window.kernel).hint() / pixels),
+      {padded_image(image, window, pixels),
        Operand(taps.shape(), tap, 2 + product(part(shape, 0, -1)).typical() / pixels)});
 }
 
