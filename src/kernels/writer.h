@@ -44,6 +44,8 @@ class KernelWriter {
   void store(std::string name, Signature signature, int width,
              const std::function<Element(const Index&, int lane)>& body,
              Combine combine = Combine::Replace);
+  // Makes the latest store, which adds 32-bit elements, do so with one instruction for each.
+  void use_atomic_add() { draft_.accessors.back().atomic_add = true; }
 
   // Calls `write` with the number of each of the cluster's updates, which is `node` for that time.
   // Sets UPDATES to their count.

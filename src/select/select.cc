@@ -4,7 +4,6 @@
 #include "kernels/linear_attention/linear_attention.h"
 #include "kernels/map/map.h"
 #include "kernels/reduce/reduce.h"
-#include "kernels/scatter/scatter.h"
 #include "primitives/attention.h"
 #include "primitives/convolution.h"
 #include "primitives/quantized.h"
@@ -12,6 +11,7 @@
 #include "primitives/recurrence.h"
 #include "primitives/rows.h"
 #include "primitives/scan.h"
+#include "primitives/scatter.h"
 #include "primitives/sort.h"
 #include "primitives/suppress.h"
 #include "select/selector.h"
@@ -44,11 +44,11 @@ Value select_one(Value value, Selector& s) {
   if (as<Reduction>(node)) return select_reduction(value, s);
   if (as<RowTransform>(node)) return select_rows(value, s);
   if (as<Scan>(node)) return select_scan(value, s);
+  if (as<Scatter>(node)) return select_scatter(value, s);
   if (as<Sort>(node)) return select_sort(value, s);
   if (as<Suppression>(node)) return select_suppression(value, s);
   if (as<RecurrentLayer>(node)) return select_recurrence(value, s);
   // The rest have one kernel each.
-  if (const auto* scatter = as<Scatter>(node)) return s.use(value, scatter_kernel(*scatter));
   if (const auto* ragged = as<RaggedReduction>(node))
     return s.use(value, ragged_reduce_kernel(ragged->reducer));
   if (const auto* attention = as<StateAttention>(node))

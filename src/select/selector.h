@@ -72,6 +72,7 @@ Value select_recurrence(Value node, Selector& s);
 Value select_reduction(Value node, Selector& s);
 Value select_rows(Value node, Selector& s);
 Value select_scan(Value node, Selector& s);
+Value select_scatter(Value node, Selector& s);
 Value select_sort(Value node, Selector& s);
 Value select_suppression(Value node, Selector& s);
 

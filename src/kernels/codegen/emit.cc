@@ -73,7 +73,7 @@ class Emitter {
     int binding;
     int pages;
   };
-  enum class OutputForm : uint8_t { Words, Halves, Atomic };
+  enum class OutputForm : uint8_t { Words, Halves, Atomic, Sums };
   struct Output {
     const Node* node;
     OutputForm form = OutputForm::Words;
@@ -85,6 +85,7 @@ class Emitter {
   void bind_output(size_t index);
   Expr unpack(const Expr& expr) const;
   void print_store(const Accessor& accessor, std::span<const Element> run, Printer& printer) const;
+  void start_reads(const Accessor& accessor, Printer& printer) const;
   std::vector<Expr> choose_held(const Accessor& accessor, std::span<const Expr> results) const;
   std::string print_fetches(const Accessor& accessor, std::span<const Expr> held,
                             const std::string& parameters, Printer& rest);
@@ -132,15 +133,17 @@ void Emitter::bind_output(size_t index) {
   const DType dtype = output.node->dtype;
   int bits = 128;
   bool combines = false;
+  bool adds = false;
   for (const Accessor& accessor : draft_.accessors) {
     if (accessor.stores.empty() || accessor.output != index) continue;
     bits = std::min(bits, accessor.run * bit_width(dtype));
     combines |= accessor.combine != Combine::Replace;
+    adds |= accessor.atomic_add;
   }
   if (bits < 32 || combines) {
     if (index > 0) fail(ErrorKind::Internal, "an update inside a kernel must write whole words");
     const bool halves = dtype == DType::F16 && target_.f16 && !combines;
-    output.form = halves ? OutputForm::Halves : OutputForm::Atomic;
+    output.form = adds ? OutputForm::Sums : halves ? OutputForm::Halves : OutputForm::Atomic;
     for (Accessor& accessor : draft_.accessors) {
       if (accessor.output == index) accessor.run = 1;
     }
@@ -190,6 +193,10 @@ void Emitter::print_store(const Accessor& accessor, std::span<const Element> run
     write(unit, "", fmt::format(" = {};", printer.value(cast(Type::F16, values[0]))));
     return;
   }
+  if (output.form == OutputForm::Sums) {
+    write(unit, "atomicAdd(&", fmt::format(", {});", printer.value(values[0])));
+    return;
+  }
   if (output.form == OutputForm::Words) {
     std::vector<std::string> packed;
     for (const Expr& word : pack_elements(dtype, values)) packed.push_back(printer.value(word));
@@ -220,6 +227,17 @@ void Emitter::print_store(const Accessor& accessor, std::span<const Element> run
         fmt::format("; loop {{\n  let old = atomicLoad(word);\n{}  if "
                     "(atomicCompareExchangeWeak(word, old, {}).exchanged) {{ break; }} }}",
                     inner.body(), result));
+}
+
+// A driver moves no read ahead of an atomic operation, so each would wait for memory in turn.
+void Emitter::start_reads(const Accessor& accessor, Printer& printer) const {
+  for (const auto& [address, value, mask] : accessor.stores) {
+    for (const Expr& whole : {address, value, mask}) {
+      visit(unpack(whole), [&](const Expr& part) {
+        if (part->op == Op::Words) printer.value(part);
+      });
+    }
+  }
 }
 
 std::vector<Expr> Emitter::choose_held(const Accessor& accessor,
@@ -281,6 +299,7 @@ std::string Emitter::print_accessor(const Accessor& accessor) {
   if (signature.width > 0)
     parameters.push_back("value: " + wgsl_type(signature.type, signature.width, target_));
   if (accessor.max_held_words) parameters.push_back("words: Words_" + accessor.name);
+  if (accessor.atomic_add) start_reads(accessor, printer);
   for (size_t at = 0; at < accessor.stores.size(); at += accessor.run) {
     print_store(accessor, std::span(accessor.stores).subspan(at, accessor.run), printer);
   }
@@ -310,6 +329,9 @@ std::string Emitter::print_declarations() {
     std::string element = wgsl_words(words_[i]);
     if (form == OutputForm::Halves) element = "f16";
     if (form == OutputForm::Atomic) element = "atomic<u32>";
+    if (form == OutputForm::Sums)
+      element =
+          fmt::format("atomic<{}>", wgsl_type(compute_type(outputs_[0].node->dtype), target_));
     declare(
         i, fmt::format("<storage, {}> b{}: array<{}>", writes ? "read_write" : "read", i, element));
   }

@@ -35,6 +35,7 @@ struct Accessor {
   std::optional<int> max_held_words;  // if its fetches are split off
   int run = 1;                        // consecutive elements in each store
   Combine combine = Combine::Replace;
+  bool atomic_add = false;
   size_t output = 0;
 };
 
