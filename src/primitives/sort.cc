@@ -6,12 +6,14 @@
 namespace fuselage {
 namespace {
 
-Value sort_words(Value keys, const Dim& count) {
-  return keys.graph().apply(std::make_shared<Sort>(), DType::I32, {keys.dim(0), count},
-                            {Operand(keys)});
+// Element [r, c] is that of `x` at [r, order[r, c]].
+Value reorder(Value x, Value order) {
+  return x.graph().map(x.dtype(), order.shape(),
+                       [&](const Index& i) { return x.at({i[0], order.at(i)}); });
 }
 
-// A word whose unsigned order is that of `x`; for 64 bits, that of its upper half.
+}  // namespace
+
 Expr ordered_word(const Expr& x) {
   const Expr sign = Expr::literal(Type::U32, 0x80000000);
   if (x.type() == Type::F32) {
@@ -23,13 +25,10 @@ Expr ordered_word(const Expr& x) {
   return x.type() == Type::I32 || x.type() == Type::I64 ? word ^ sign : word;
 }
 
-// Element [r, c] is that of `x` at [r, order[r, c]].
-Value reorder(Value x, Value order) {
-  return x.graph().map(x.dtype(), order.shape(),
-                       [&](const Index& i) { return x.at({i[0], order.at(i)}); });
+Value sort_words(Value keys, const Dim& count) {
+  return keys.graph().apply(std::make_shared<Sort>(), DType::I32, {keys.dim(0), count},
+                            {Operand(keys)});
 }
-
-}  // namespace
 
 Value argsort(Value x, const Dim& count, bool descending) {
   const Shape outer = part(x.shape(), 0, -1);

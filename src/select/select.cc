@@ -6,6 +6,7 @@
 #include "kernels/reduce/reduce.h"
 #include "primitives/attention.h"
 #include "primitives/convolution.h"
+#include "primitives/extreme.h"
 #include "primitives/quantized.h"
 #include "primitives/random.h"
 #include "primitives/recurrence.h"
@@ -44,6 +45,7 @@ Value select_one(Value value, Selector& s) {
   if (as<Reduction>(node)) return select_reduction(value, s);
   if (as<RowTransform>(node)) return select_rows(value, s);
   if (as<Scan>(node)) return select_scan(value, s);
+  if (as<ExtremePosition>(node)) return select_extreme_position(value, s);
   if (as<Scatter>(node)) return select_scatter(value, s);
   if (as<Sort>(node)) return select_sort(value, s);
   if (as<Suppression>(node)) return select_suppression(value, s);

@@ -66,6 +66,7 @@ class Selector {
 Value select_one(Value node, Selector& s);
 Value select_attention(Value node, Selector& s);
 Value select_convolution(Value node, Selector& s);
+Value select_extreme_position(Value node, Selector& s);
 Value select_product(Value node, Selector& s);
 Value select_quantized_product(Value node, Selector& s);
 Value select_recurrence(Value node, Selector& s);

@@ -3,6 +3,7 @@
 
 #include "graph/float64.h"
 #include "onnx/lowering.h"
+#include "primitives/extreme.h"
 #include "primitives/scan.h"
 
 namespace fuselage::onnx {
@@ -72,19 +73,6 @@ Value log_sum_exp(Value input, const std::vector<int>& axes) {
       elementwise(DType::F32, {x, shift}, [](const auto& e) { return exp(e[0] - e[1]); });
   return elementwise(input.dtype(), {reduce_axes(Reducer::Sum, terms, axes), shift},
                      [](const auto& e) { return log(e[0]) + e[1]; });
-}
-
-// The position of the first or last extreme along `axis`, which keeps a size of 1.
-Value position_of_extreme(Reducer reducer, Value input, int axis, bool last) {
-  require(input.dim(axis) > 0, "axis {} is empty", axis);
-  // Stored, since a value that is computed twice might not come out the same.
-  const Value x = place(input, Placement::Contiguous);
-  const Value extreme = reduce_axes(reducer, x, {axis});
-  const Value positions = x.graph().map(DType::I32, x.shape(), [&](const Index& i) {
-    const Expr found = equal(x.at(i), extreme.broadcast_at(i)) | is_nan(x.at(i));
-    return select(found, i[axis], last ? 0 : x.dim(axis) - 1);
-  });
-  return reduce_axes(last ? Reducer::Max : Reducer::Min, positions, {axis});
 }
 
 Value arg_extreme(Lowering& c, Reducer reducer) {
