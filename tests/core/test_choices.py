@@ -77,6 +77,39 @@ def sort():
     return [node("TopK", "x,k", "top,y")], {"x": x}, {"k": np.array([20])}
 
 
+def best_of_many():
+    x = np.round(random(2, 2501) * 2)
+    return [node("TopK", "x,k", "top,y")], {"x": x}, {"k": np.array([30])}
+
+
+def extreme():
+    x = np.clip(np.round(random(40, 9) / 2), 0, 1) * np.sign(random(40, 9, seed=1))
+    return [node("ArgMin", "x", select_last_index=1)], {"x": x}, {}
+
+
+def suppression():
+    corners = random(2, 70, 2) * 2
+    inputs = {"boxes": np.concatenate([corners, corners + 2], 2), "scores": random(2, 2, 70)}
+    weights = {"most": np.array([33]), "iou": np.float32([0.4])}
+    return [node("NonMaxSuppression", "boxes,scores,most,iou")], inputs, weights
+
+
+def scatter():
+    places = np.random.default_rng(0).integers(-5, 5, (61, 7))
+    inputs = {"x": random(5, 7), "places": places, "updates": random(61, 7)}
+    return [node("ScatterElements", "x,places,updates", reduction="add")], inputs, {}
+
+
+def transposition():
+    nodes = [node("Transpose", "x", "turned", perm=[0, 3, 1, 2]), node("Add", "turned,bias")]
+    return nodes, {"x": random(3, 6, 12, 19)}, {"bias": random(19, 1, 1)}
+
+
+def few_filters():
+    nodes = [node("Conv", "x,w,b", pads=[1, 1, 0, 1])]
+    return nodes, {"x": random(2, 24, 5, 13)}, {"w": random(3, 24, 3, 3), "b": random(3)}
+
+
 F32, F16 = np.float32, np.float16
 # A graph, its float type, and how the settings to try begin.
 CASES = [
@@ -93,6 +126,12 @@ CASES = [
     (rows, F32, "rows"),
     (scan, F32, "scan"),
     (sort, F32, "sort"),
+    (best_of_many, F32, ("sort.chunks", "sort.blocks")),
+    (extreme, F32, "extreme"),
+    (suppression, F32, "suppress"),
+    (scatter, F32, "scatter"),
+    (transposition, F16, "map"),
+    (few_filters, F16, "convolution"),
 ]
 
 

@@ -22,5 +22,5 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
   let a = run(row, left, min(low, ${LENGTH} - 1));
   let b = run(row, left + 1, min(rank - low, ${LENGTH} - 1));
   let from_left = rank - low >= ${LENGTH} || (low < ${LENGTH} && key(row, a) <= key(row, b));
-  store(item, select(b, a, from_left));
+  store(item, vec2(0, select(b, a, from_left)));
 }

@@ -11,6 +11,22 @@ namespace fuselage {
 namespace {
 
 constexpr int64_t kSortThreads = 256;
+constexpr int64_t kMergeThreads = 128;
+constexpr int64_t kMergeProbes = 16;
+
+Dim elements_in_runs(const Shape& runs) { return product(part(runs, 0, 3)); }
+
+// `store` takes a key and its position.
+void define_store(KernelWriter& kernel) {
+  const Shape& shape = kernel.node().shape;
+  const int width = shape.size() > 3 ? 2 : 1;
+  const Signature result{{elements_in_runs(shape)}, Type::U32, 2};
+  kernel.store("store", result, width, [&](const Index& p, int lane) {
+    return Element{p[0] * width + lane, result.value(2 - width + lane)};
+  });
+  kernel.set("RUNS", shape[1]);
+  kernel.set("KEPT", shape[2]);
+}
 
 // A position beyond the row is padding, which sorts last.
 void define_key(KernelWriter& kernel) {
@@ -19,12 +35,6 @@ void define_key(KernelWriter& kernel) {
     const Expr inside = p[1] < keys[1];
     return select(inside, kernel.read(0, p, inside), highest_of(DType::U32));
   });
-  const Signature result{{product(kernel.node().shape)}, Type::U32, 1};
-  kernel.store("store", result, 1,
-               [&](const Index& p, int) { return Element{p[0], result.value(0)}; });
-  kernel.set("THREADS", kSortThreads);
-  kernel.set("RUNS", kernel.node().shape[1]);
-  kernel.set("KEPT", kernel.node().shape[2]);
 }
 
 class SortTiles : public Kernel {
@@ -36,6 +46,8 @@ class SortTiles : public Kernel {
     const Dim tiles = kernel.node().shape[0] * kernel.node().shape[1];
     const int64_t slots = std::max(tile_, 2 * kSortThreads);
     define_key(kernel);
+    define_store(kernel);
+    kernel.set("THREADS", kSortThreads);
     kernel.set("TILE", tile_);
     kernel.set("TILES", tiles);
     kernel.set("SLOTS", slots);
@@ -54,14 +66,43 @@ class MergeRuns : public Kernel {
     const Shape& runs = kernel.operand(1).extents;
     const Dim count = product(kernel.node().shape);
     define_key(kernel);
+    define_store(kernel);
     kernel.function("run", {{runs[0], runs[1] + 1, runs[2]}}, Type::U32, 1,
                     [&](const Index& p, int) {
                       const Expr exists = p[1] < runs[1];
                       return select(exists, kernel.read(1, p, exists), INT32_MAX - 1);
                     });
+    kernel.set("THREADS", kSortThreads);
     kernel.set("LENGTH", runs[2]);
     kernel.set("COUNT", count);
     kernel.launch("sort/merge.wgsl", ceil_div(count, kSortThreads));
+  }
+};
+
+class MergeBlocks : public Kernel {
+ public:
+  std::string describe() const override { return "merge blocks"; }
+
+  void generate(KernelWriter& kernel) const override {
+    const Shape& runs = kernel.operand(0).extents;
+    const Shape& merged = kernel.node().shape;
+    const Dim blocks = ceil_div(merged[2], kMergeBlock);
+    // The last run may lack a partner, which is then made of elements that sort last.
+    kernel.function(
+        "keyed", {{runs[0], merged[1] * 2, runs[2]}}, Type::U32, 2, [&](const Index& p, int lane) {
+          const Expr exists = p[1] < runs[1];
+          return select(exists, kernel.read(0, join(p, {lane}), exists), highest_of(DType::U32));
+        });
+    define_store(kernel);
+    // As sizes of run time, they let all the merges of a sort share a pipeline.
+    kernel.set_size("RUNS", merged[1]);
+    kernel.set_size("KEPT", merged[2]);
+    kernel.set_size("LENGTH", runs[2]);
+    kernel.set_size("BLOCKS", blocks);
+    kernel.set("THREADS", kMergeThreads);
+    kernel.set("PROBES", kMergeProbes);
+    kernel.set("EACH", kMergeBlock / kMergeThreads);
+    kernel.launch("sort/merge_blocks.wgsl", merged[0] * merged[1] * blocks);
   }
 };
 
@@ -69,5 +110,6 @@ class MergeRuns : public Kernel {
 
 KernelPtr sort_tiles_kernel(int64_t tile) { return std::make_shared<SortTiles>(tile); }
 KernelPtr merge_runs_kernel() { return std::make_shared<MergeRuns>(); }
+KernelPtr merge_blocks_kernel() { return std::make_shared<MergeBlocks>(); }
 
 }  // namespace fuselage

@@ -29,7 +29,7 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
   for (var slot = thread; slot < ${SLOTS}; slot += ${THREADS}) {
     let tile = first_tile + slot / ${TILE};
     if (tile < ${TILES} && slot % ${TILE} < ${KEPT}) {
-      store(tile * ${KEPT} + slot % ${TILE}, slots[slot].y);
+      store(tile * ${KEPT} + slot % ${TILE}, slots[slot]);
     }
   }
 }

@@ -1,20 +1,6 @@
 // One workgroup walks each row. One thread finds the next live item; all strike out its conflicts.
-var<workgroup> live: array<atomic<u32>, ${WORDS}>;
+#include suppress/live.wgsl
 var<workgroup> next: u32;
-
-fn is_live(item: u32) -> bool {
-  return ((atomicLoad(&live[item / 32]) >> (item % 32)) & 1) != 0;
-}
-
-fn first_live(start: u32) -> u32 {
-  for (var item = start; item < ${ITEMS}; item = (item | 31) + 1) {
-    let rest = atomicLoad(&live[item / 32]) >> (item % 32);
-    if (rest != 0) {
-      return item + countTrailingZeros(rest);
-    }
-  }
-  return ${ITEMS};
-}
 
 @compute @workgroup_size(${THREADS})
 fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
@@ -22,13 +8,7 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
   if (row >= ${GROUPS}) {
     return;
   }
-  for (var word = thread; word * 32 < ${ITEMS}; word += ${THREADS}) {
-    atomicStore(&live[word], 0u);
-  }
-  workgroupBarrier();
-  for (var item = thread; item < ${ITEMS}; item += ${THREADS}) {
-    atomicOr(&live[item / 32], u32(eligible(row, item)) << (item % 32));
-  }
+  mark_eligible(row, thread);
   var decided = 0u;
   for (var count = 0u; ; count++) {
     workgroupBarrier();
@@ -46,7 +26,5 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
       }
     }
   }
-  for (var item = thread; item < ${ITEMS}; item += ${THREADS}) {
-    store(row, item, u32(item < decided && is_live(item)));
-  }
+  store_kept(row, thread, decided);
 }
