@@ -42,6 +42,7 @@ constexpr Function kRound{"round", Type::F32, 1, [](double x, double) { return s
 constexpr Function kIsNan{"is_nan", Type::Bool, 1,
                           [](double x, double) { return std::isnan(x) ? 1.0 : 0.0; }};
 constexpr Function kRoundToHalf{"round_to_half", Type::F32, 2, round_to_half};
+constexpr Function kCountOnes{"countOneBits", Type::U32, 1, nullptr};
 constexpr Function kHalfBits{"half_bits", Type::U32, 1, nullptr};
 
 }  // namespace
@@ -147,6 +148,8 @@ Expr convert(DType dtype, const Expr& x) {
 }
 
 bool is_rounding(const Expr& x) { return x->function == &kRoundToHalf; }
+
+Expr count_ones(const Expr& word) { return call(kCountOnes, {word}); }
 
 Expr half_bits(const Expr& x) { return call(kHalfBits, {x}); }
 

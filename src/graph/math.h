@@ -55,6 +55,8 @@ Expr convert(DType dtype, const Expr& x);
 Expr narrow(DType dtype, const Expr& x);
 bool is_rounding(const Expr& x);  // whether `x` is `convert` rounding its operand to f16
 
+Expr count_ones(const Expr& word);  // takes and gives U32
+
 // The 16 bits of an f16 or bf16, as U32.
 Expr half_bits(const Expr& x);
 Expr bfloat_bits(const Expr& x);

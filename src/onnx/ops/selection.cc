@@ -8,27 +8,54 @@
 namespace fuselage::onnx {
 namespace {
 
-// The results of a measuring step. `count_flags` gives the first two.
-enum Measured : uint8_t { kRunningCount, kTotal, kOrder };
+constexpr int kFlagsInWord = 32;
 
-// Measures how many of the elements of `flags` are nonzero, up to each one and in all.
+// The results of a measuring step. `count_flags` gives the first three.
+enum Measured : uint8_t { kFlagWords, kRunningCount, kTotal, kOrder };
+
+// Measures which elements of `flags` are nonzero, as bits, and how many: up to the end of each
+// word, and in all.
 void count_flags(Lowering& c, Value flags) {
-  const Value ones = c.graph.map(DType::I32, {flags.size()}, [&](const Index& i) {
-    return cast(Type::Bool, flags.at_flat(i[0]));
-  });
-  const Value running = scan(Reducer::Sum, ones, 0);
+  const auto flag_as_bit = [&](const Index& i, const Index& bit) {
+    const Expr position = i[0] * kFlagsInWord + bit[0];
+    const Expr flag = cast(Type::Bool, flags.at_flat(position, position < flags.size()));
+    return cast(Type::U32, flag) << bit[0];
+  };
+  const Shape shape = {ceil_div(flags.size(), kFlagsInWord)};
+  // Reading the results where they are stored saves a copy of each.
+  const Value words =
+      place(reduce(c.graph, Reducer::Sum, DType::U32, shape, {kFlagsInWord}, flag_as_bit),
+            Placement::Stored);
+  const Value counts = c.graph.map(
+      DType::I32, shape, [&](const Index& i) { return count_ones(words.at(i)); },
+      Placement::Inline);
+  const Value running = place(scan(Reducer::Sum, counts, 0), Placement::Stored);
+  c.set(kFlagWords, words);
   c.set(kRunningCount, running);
   c.set(kTotal, fill(c.graph, DType::I32, {1}, running.at({running.size() - 1})));
 }
 
+// Bit 0 is the flag at `position`, and the others are those after it in its word.
+Expr flags_from(Lowering& c, const Expr& position) {
+  return c.measured[kFlagWords].at({position / kFlagsInWord}) >> position % kFlagsInWord;
+}
+
+// How many of the flags up to `position` are set, not counting its own.
+Expr flags_before(Lowering& c, const Expr& position) {
+  return c.measured[kRunningCount].at({position / kFlagsInWord}) -
+         cast(Type::I32, count_ones(flags_from(c, position)));
+}
+
 // The flat positions of the flags that `count_flags` found set, in rising order.
 Value flagged_positions(Lowering& c) {
-  const Value running = c.measured[kRunningCount];
-  const Dim total = running.empty() ? Dim(0) : c.host.integers(c.measured[kTotal])[0];
-  return scatter(fill(c.graph, DType::I32, {total}, 0), running.shape(), [&](const Index& i) {
-    const Expr before = running.at({i[0] - 1}, i[0] > 0);
-    return Update{{cast(Type::Index, before)}, cast(Type::I32, i[0]), running.at(i) > before};
-  });
+  const Value words = c.measured[kFlagWords];
+  const Dim total = words.empty() ? Dim(0) : c.host.integers(c.measured[kTotal])[0];
+  return scatter(fill(c.graph, DType::I32, {total}, 0), {words.size() * kFlagsInWord},
+                 [&](const Index& i) {
+                   return Update{{cast(Type::Index, flags_before(c, i[0]))},
+                                 cast(Type::I32, i[0]),
+                                 cast(Type::Bool, flags_from(c, i[0]) & 1)};
+                 });
 }
 
 Expr index_at(Value positions, const Index& coords, const Expr& mask = true) {
@@ -136,8 +163,11 @@ void unique(Lowering& c) {
     const Expr has_next = i[0] + 1 < total;
     return select(has_next, starts.at({i[0] + 1}, has_next), order.size()) - starts.at(i);
   });
-  Value groups = elementwise(DType::I32, {take(c.measured[kRunningCount], 0, inverse(order))},
-                             [](const auto& count) { return count[0] - 1; });
+  const Value ranks = inverse(order);
+  Value groups = c.graph.map(DType::I32, ranks.shape(), [&](const Index& i) {
+    const Expr rank = index_at(ranks, i);
+    return flags_before(c, rank) + cast(Type::I32, flags_from(c, rank) & 1) - 1;
+  });
   if (!c.node.flag("sorted", true)) {
     const Value appearance = argsort(firsts, total, false);
     firsts = take(firsts, 0, appearance);
