@@ -28,6 +28,13 @@ def capture(call: Callable[[], Any], repeats: int = 1) -> tuple[Any, Any]:
         return graph, call()
 
 
+def probe() -> None:
+    """Raise if an earlier error has left PyTorch's device unusable."""
+    import torch
+
+    torch.zeros(1, device="cuda" if torch.cuda.is_available() else "cpu").cpu()
+
+
 class CudaGraph:
     keeps_process = True  # Starting PyTorch takes longer than measuring a row.
 
@@ -46,6 +53,7 @@ class CudaGraph:
         import torch
 
         network = torch.load(model_folder / TORCH_FILE, weights_only=False, mmap=True).cuda()
+        network = self._runnable(network)
         on_host = [torch.from_numpy(value) for value in inputs.values()]
         on_device = [value.cuda() for value in on_host]
         graph, output = capture(lambda: network(*on_device))
@@ -58,3 +66,6 @@ class CudaGraph:
             return {"output": output.cpu().numpy()}
 
         return Loaded(run)
+
+    def _runnable(self, network: Any) -> Any:  # noqa: ANN401 (PyTorch has no types here)
+        return network

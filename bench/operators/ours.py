@@ -24,7 +24,7 @@ class Subject:
     model: Path | Callable[[], bytes] = field(compare=False)
     make_inputs: Callable[[], Tensors] = field(compare=False)
     options: dict[str, str] = field(compare=False)
-    with_wall_time: bool = field(default=True, compare=False)  # It takes a second session.
+    profile_only: bool = field(default=False, compare=False)  # No wall time, and no outputs.
 
 
 _settings_seen: set[frozenset[tuple[str, str]]] = set()
@@ -70,9 +70,7 @@ class Prepared:
         self._report = Path(self._folder.name) / "report.json"
         profiling = {"profile": "1", "reportFile": str(self._report)}
         self._profiled = BoundSession(model, subject.options | profiling, inputs)
-        self._plain = (
-            BoundSession(model, subject.options, inputs) if subject.with_wall_time else None
-        )
+        self._plain = None if subject.profile_only else BoundSession(model, subject.options, inputs)
 
     def time(self, seconds: float) -> Timing:
         # Unprofiled Runs come first, as they raise the clocks sooner.
@@ -81,7 +79,7 @@ class Prepared:
         dispatches = profiles[len(profiles) // 2]
         # Each errs upwards: the wall time by the host's work, the profile by its timestamps.
         best = min(filter(None, [wall, total_microseconds(dispatches)]))
-        return Timing(best, (self._plain or self._profiled).sample(), wall, dispatches)
+        return Timing(best, self._plain.sample() if self._plain else {}, wall, dispatches)
 
     def close(self) -> None:
         self._folder.cleanup()

@@ -20,12 +20,6 @@ def open_device() -> str:
     return CudaGraph().open() if torch.cuda.is_available() else ""
 
 
-def probe() -> None:
-    import torch
-
-    torch.zeros(1, device=_device()).cpu()
-
-
 def _device() -> str:
     import torch
 

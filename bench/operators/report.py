@@ -105,10 +105,10 @@ def format_footer(results: list[Result], device: str) -> str:
 
 def format_json(results: list[Result], device: str) -> str:
     def cell(result: Result, outcome: Timing | Failure | None) -> dict[str, object] | None:
-        if not isinstance(outcome, Timing):
-            return None if outcome is None else asdict(outcome)
+        if outcome is None:
+            return None
         error = result.error(outcome)
-        return timing_json(outcome) | {"error": None if error == math.inf else error}
+        return outcome_json(outcome) | {"error": None if error == math.inf else error}
 
     rows = [
         {
@@ -129,8 +129,8 @@ def format_json(results: list[Result], device: str) -> str:
     return json.dumps({"device": device, "rows": rows}, indent=2)
 
 
-def timing_json(timing: Timing) -> dict[str, object]:
-    return {key: value for key, value in asdict(timing).items() if key != "sample"}
+def outcome_json(outcome: Timing | Failure) -> dict[str, object]:
+    return {key: value for key, value in asdict(outcome).items() if key != "sample"}
 
 
 def _notes(result: Result) -> Iterator[str]:

@@ -9,13 +9,11 @@ from bench.artifacts import Artifact, build_artifacts
 from bench.operators import ours, pytorch
 from bench.operators.report import Result
 from bench.operators.row import Operator
-from bench.operators.station import Station
-from bench.operators.timing import Timing
+from bench.operators.timing import FIRST_WARM_UP_SECONDS, Timing
 from bench.process import Failure
+from bench.station import Station
 from bench.tensors import Tensors, load_tensors
 from bench.workload import MODEL_FILE
-
-FIRST_WARM_UP = 8  # Times the usual, as the GPU has been idle.
 
 
 @dataclass(frozen=True)
@@ -47,7 +45,7 @@ class Suite:
         return not unbuilt and all(o.expected_file(self.cache).is_file() for o in self.operators)
 
     def results(self) -> Iterator[Result]:
-        seconds = self.seconds * FIRST_WARM_UP
+        seconds = max(self.seconds, FIRST_WARM_UP_SECONDS)
         for operator in self.operators:
             expected = self._expected(operator)
             torch = None

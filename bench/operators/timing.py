@@ -12,6 +12,7 @@ from bench.tensors import Tensors, relative_l2
 Reading = TypeVar("Reading")
 
 SAMPLED_VALUES = 2**18
+FIRST_WARM_UP_SECONDS = 0.15  # To time for after compiling, when the GPU has been idle.
 
 
 @dataclass(frozen=True)
