@@ -6,8 +6,11 @@ from pathlib import Path
 
 from bench import command_line
 from bench.artifacts import build_artifacts
-from bench.lineup import CONTENDERS, find_contender, nvidia_gpu_name
+from bench.contenders import cuda_graph
+from bench.contenders.compiled_graph import CompiledGraph
+from bench.lineup import COMPILED, CONTENDERS, find_contender, nvidia_gpu_name
 from bench.measure import Measurement, Outcome
+from bench.precompile import measure_precompiled
 from bench.process import Failure
 from bench.report import Row, format_footer, format_header, format_json, format_row
 from bench.worker import Worker
@@ -15,22 +18,40 @@ from bench.workload import TORCH_FILE, Workload
 from bench.workloads import all_workloads
 
 
-def create_workers(arguments: argparse.Namespace) -> dict[str, Worker]:
-    contenders = command_line.available_contenders(arguments, CONTENDERS, find_contender)
-    return {
-        name: Worker(contender, arguments.seconds, arguments.timeout, arguments.cores)
-        for name, contender in contenders.items()
-    }
+def is_built(workload: Workload, cache: Path) -> bool:
+    return (cache / workload.model.name).is_dir() and (cache / workload.case.name).is_dir()
 
 
-def measure_row(workload: Workload, workers: dict[str, Worker], cache: Path) -> Row:
-    model, case = cache / workload.model.name, cache / workload.case.name
+def has_module(workload: Workload, cache: Path) -> bool:
+    return (cache / workload.model.name / TORCH_FILE).is_file()
+
+
+def measure_compiled(
+    workloads: list[Workload], arguments: argparse.Namespace
+) -> dict[str, Outcome]:
+    cache = arguments.cache
+    return measure_precompiled(
+        CompiledGraph(cache / "inductor"),
+        cuda_graph.probe,
+        [each for each in workloads if is_built(each, cache) and has_module(each, cache)],
+        cache,
+        arguments.jobs,
+        arguments.seconds,
+        arguments.timeout,
+    )
+
+
+def measure_row(
+    workload: Workload, workers: dict[str, Worker], compiled: dict[str, Outcome], cache: Path
+) -> Row:
     outcomes: dict[str, Outcome] = {}
     for name, worker in workers.items():
-        if not (model.is_dir() and case.is_dir()):
+        if not is_built(workload, cache):
             outcomes[name] = Failure("the model or its reference could not be built")
-        elif name != "torch" or (model / TORCH_FILE).is_file():
-            outcomes[name] = worker.measure(model, case)
+        elif name != "torch" or has_module(workload, cache):
+            outcomes[name] = worker.measure(cache / workload.model.name, cache / workload.case.name)
+    if workload.name in compiled:
+        outcomes[COMPILED] = compiled[workload.name]
     return Row(workload, outcomes)
 
 
@@ -45,18 +66,28 @@ def main() -> int:
     command_line.add_common_arguments(parser, CONTENDERS)
     arguments = parser.parse_args()
     workloads = command_line.select_rows({w.name: w for w in all_workloads()}, arguments.only)
-    workers = {} if arguments.prepare else create_workers(arguments)
+    contenders = (
+        {}
+        if arguments.prepare
+        else command_line.available_contenders(arguments, CONTENDERS, find_contender)
+    )
+    workers = {
+        name: Worker(contender, arguments.seconds, arguments.timeout, arguments.cores)
+        for name, contender in contenders.items()
+        if name != COMPILED
+    }
     wanted = [artifact for w in workloads for artifact in (w.model, w.case)]
     unbuilt = build_artifacts(wanted, arguments.cache, arguments.jobs)
     if arguments.prepare:
         return 1 if unbuilt else 0
 
+    compiled = measure_compiled(workloads, arguments) if COMPILED in contenders else {}
     table = command_line.table_output(arguments)
-    print(format_header(list(workers)), file=table, flush=True)
+    print(format_header(list(contenders)), file=table, flush=True)
     rows = []
     for workload in workloads:
-        rows.append(measure_row(workload, workers, arguments.cache))
-        print(format_row(rows[-1], list(workers)), file=table, flush=True)
+        rows.append(measure_row(workload, workers, compiled, arguments.cache))
+        print(format_row(rows[-1], list(contenders)), file=table, flush=True)
     for worker in workers.values():
         worker.close()
     device = device_name(rows)

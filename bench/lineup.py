@@ -7,13 +7,15 @@ import subprocess
 from pathlib import Path
 
 from bench.contenders import Contender
+from bench.contenders.compiled_graph import CompiledGraph
 from bench.contenders.cpu import Cpu
 from bench.contenders.cuda_graph import CudaGraph
 from bench.contenders.webgpu import Fuselage, Peer, PeerBest
 
 Provider = Fuselage | Peer | Cpu
 
-CONTENDERS = ("ours", "peer", "peer-best", "torch")
+COMPILED = "torch-compile"
+CONTENDERS = ("ours", "peer", "peer-best", "torch", COMPILED)
 PROVIDERS = ("ours", "peer", "cpu")
 MODULE = "onnxruntime_ep_webgpu"
 
@@ -27,10 +29,10 @@ def find_contender(
 ) -> Contender:
     if name == "ours":
         return Fuselage(_our_library(library), options)
-    if name == "torch":
+    if name in ("torch", COMPILED):
         if importlib.util.find_spec("torch") is None or not nvidia_gpu_name():
             raise UnavailableError("it needs PyTorch and an NVIDIA GPU")
-        return CudaGraph()
+        return CudaGraph() if name == "torch" else CompiledGraph()
     return Peer(_peer_library(peer)) if name == "peer" else PeerBest(_peer_library(peer))
 
 

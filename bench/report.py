@@ -2,9 +2,11 @@
 
 import json
 import math
+import statistics
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 
+from bench.lineup import COMPILED
 from bench.measure import Measurement, Outcome
 from bench.process import Failure
 from bench.workload import Workload
@@ -36,6 +38,30 @@ class Row:
     def speedup(self) -> float | None:
         return self.speedup_over("peer", "peer-best")
 
+    @property
+    def torch_speedup(self) -> float | None:
+        return self.speedup_over("torch", COMPILED)
+
+
+@dataclass(frozen=True)
+class Summary:
+    rows: int
+    geometric_mean: float
+    minimum: float
+    slowest: str
+
+
+def summarize(speedups: dict[str, float | None]) -> Summary | None:
+    known = {name: speedup for name, speedup in speedups.items() if speedup is not None}
+    if not known:
+        return None
+    slowest = min(known, key=known.__getitem__)
+    return Summary(len(known), statistics.geometric_mean(known.values()), known[slowest], slowest)
+
+
+def _beside_torch(rows: list[Row]) -> Summary | None:
+    return summarize({row.workload.name: row.torch_speedup for row in rows})
+
 
 def format_header(contenders: list[str]) -> str:
     names = "".join(name.rjust(CELL_WIDTH) for name in contenders)
@@ -51,7 +77,7 @@ def format_row(row: Row, contenders: list[str]) -> str:
         verdict = "met" if row.speedup >= target else "short"
     return (
         f"{row.workload.name:{NAME_WIDTH}}{cells}{format_ratio(row.speedup):>10}{format_ratio(target):>8}"
-        f" {verdict:5}{format_ratio(row.speedup_over('torch')):>8}"
+        f" {verdict:5}{format_ratio(row.torch_speedup):>8}"
     )
 
 
@@ -62,10 +88,15 @@ def format_footer(rows: list[Row], device: str) -> str:
         "error: relative L2 against the CPU provider; ! is beyond the tolerance.",
         "cold, warm: seconds for session creation and the first run, by the state of the caches.",
     ]
-    speedups = [row.speedup for row in rows if row.speedup is not None]
-    if speedups:
-        mean = math.prod(speedups) ** (1 / len(speedups))
-        lines.append(f"Geometric mean over {len(speedups)} rows: {mean:.2f}x the peer's best")
+    if peer := summarize({row.workload.name: row.speedup for row in rows}):
+        lines.append(
+            f"Geometric mean over {peer.rows} rows: {peer.geometric_mean:.2f}x the peer's best"
+        )
+    if torch := _beside_torch(rows):
+        lines.append(
+            f"Geometric mean over {torch.rows} rows: {torch.geometric_mean:.2f}x PyTorch's best;"
+            f" the minimum is {torch.minimum:.2f}x, on {torch.slowest}"
+        )
     return "\n".join([*lines, *_notes(rows)])
 
 
@@ -80,11 +111,14 @@ def format_json(rows: list[Row], device: str) -> str:
             "tolerance": row.workload.tolerance,
             "target": row.workload.target,
             "speedup": row.speedup,
+            "torch_speedup": row.torch_speedup,
             "contenders": {contender: cell(row, contender) for contender in row.outcomes},
         }
         for row in rows
     ]
-    return json.dumps({"device": device, "rows": entries}, indent=2)
+    summary = _beside_torch(rows)
+    torch = asdict(summary) if summary else None
+    return json.dumps({"device": device, "rows": entries, "torch_summary": torch}, indent=2)
 
 
 def _cell(row: Row, contender: str) -> str:
