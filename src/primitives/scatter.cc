@@ -16,6 +16,13 @@ bool writes_rows(Value base, const Shape& extents, const Update& each) {
   return (row_start->vars & column->vars) == 0 && (row_start % kRowVector).as_integer() == 0;
 }
 
+std::vector<Operand> operands_of(const Update& each, const Shape& shape, const Shape& extents) {
+  const auto operand = [&](const Expr& body) {
+    return Operand(extents, [&](const Index&) { return body; });
+  };
+  return {operand(flatten(each.coords, shape)), operand(each.value), operand(each.mask)};
+}
+
 using Updates = std::function<Update(const Index&)>;
 
 // Atomics have 32 bits, so 64-bit sums are taken in limbs, each too narrow to overflow a word.
@@ -82,14 +89,18 @@ Value scatter(Value base, const Shape& extents, const std::function<Update(const
       return extreme_wide(base, extents, update, combine);
   }
   const Update each = update(coordinates(extents));
-  const auto operand = [&](const Expr& body) {
-    return Operand(extents, [&](const Index&) { return body; });
-  };
   const bool distinct_rows =
       each.distinct && combine == Combine::Replace && writes_rows(base, extents, each);
-  return base.graph().update(
-      std::make_shared<Scatter>(combine, distinct_rows), base,
-      {operand(flatten(each.coords, base.shape())), operand(each.value), operand(each.mask)});
+  return base.graph().update(std::make_shared<Scatter>(combine, distinct_rows), base,
+                             operands_of(each, base.shape(), extents));
+}
+
+Value scatter_whole(Graph& graph, DType dtype, const Shape& shape, const Shape& extents,
+                    const std::function<Update(const Index&)>& update) {
+  if (product(shape) == 0) return fill(graph, dtype, shape, 0);
+  require(product(extents) <= kMaxElements, "there are too many updates");
+  return graph.apply(std::make_shared<Scatter>(Combine::Replace, false), dtype, shape,
+                     operands_of(update(coordinates(extents)), shape, extents));
 }
 
 }  // namespace fuselage

@@ -9,7 +9,7 @@ enum class Combine : uint8_t { Replace, Add, Multiply, Min, Max };
 
 inline constexpr int kRowVector = 8;
 
-// Updates its node's base. Operands: address, value, mask.
+// Updates its node's base, or without one writes every element. Operands: address, value, mask.
 struct Scatter : Primitive {
   Scatter(Combine combine, bool distinct_rows) : combine(combine), distinct_rows(distinct_rows) {}
   std::string describe() const override;
@@ -29,5 +29,8 @@ struct Update {
 // 64-bit elements cannot be multiplied.
 Value scatter(Value base, const Shape& extents, const std::function<Update(const Index&)>& update,
               Combine combine = Combine::Replace);
+// A new tensor, each of whose elements is written by exactly one of the updates.
+Value scatter_whole(Graph& graph, DType dtype, const Shape& shape, const Shape& extents,
+                    const std::function<Update(const Index&)>& update);
 
 }  // namespace fuselage

@@ -6,10 +6,25 @@
 namespace fuselage {
 namespace {
 
-// A thread takes several sums, this far apart. Its neighbours take those between, because what one
-// instruction adds to a cache line takes one trip to memory.
-constexpr int kSumSpacing = 32;
-constexpr int kSumsPerThread = 4;
+constexpr int kUpdateSpacing = 32;
+constexpr int kSpacedUpdates = 4;
+
+// For updates that cannot go as vectors. A thread takes several that lie apart, and its neighbours
+// those between, since what one instruction writes to a cache line takes one trip to memory.
+Dim write_spaced_updates(KernelWriter& kernel, Combine combine) {
+  const Shape& extents = kernel.operand(0).extents;
+  const Dim updates = product(extents);
+  const Dim count = ceil_div(updates, kUpdateSpacing * kSpacedUpdates) * kUpdateSpacing;
+  const auto element = [&](const Index& p, int lane) {
+    const Expr update =
+        (p[0] / kUpdateSpacing * kSpacedUpdates + lane) * kUpdateSpacing + p[0] % kUpdateSpacing;
+    const Index at = unflatten(min(update, updates - 1), extents);
+    const Expr mask = kernel.read(2, at);
+    return Element{kernel.read(0, at), kernel.read(1, at, mask), mask & (update < updates)};
+  };
+  kernel.store("visit", {{count}}, kSpacedUpdates, element, combine);
+  return count;
+}
 
 struct ScatterEach : Kernel {
   ScatterEach(const Scatter& scatter, bool atomic_add) : scatter(scatter), atomic_add(atomic_add) {}
@@ -19,23 +34,11 @@ struct ScatterEach : Kernel {
   bool takes_epilogue() const override { return false; }
   bool is_repeatable() const override { return scatter.distinct_rows; }
   void generate(KernelWriter& kernel) const override {
-    launch_each(kernel, atomic_add ? write_sums(kernel) : write_updates(kernel, "visit"));
-  }
-
-  static Dim write_sums(KernelWriter& kernel) {
-    const Shape& extents = kernel.operand(0).extents;
-    const Dim count = ceil_div(product(extents), kSumSpacing * kSumsPerThread) * kSumSpacing;
-    const auto element = [&](const Index& p, int lane) {
-      const Expr update =
-          (p[0] / kSumSpacing * kSumsPerThread + lane) * kSumSpacing + p[0] % kSumSpacing;
-      const Index at = unflatten(min(update, product(extents) - 1), extents);
-      const Expr mask = kernel.read(2, at);
-      return Element{kernel.read(0, at), kernel.read(1, at, mask),
-                     mask & (update < product(extents))};
-    };
-    kernel.store("visit", {{count}}, kSumsPerThread, element, Combine::Add);
-    kernel.use_atomic_add();
-    return count;
+    const bool spaced = atomic_add || kernel.node().base == nullptr;
+    const Dim count =
+        spaced ? write_spaced_updates(kernel, scatter.combine) : write_updates(kernel, "visit");
+    if (atomic_add) kernel.use_atomic_add();
+    launch_each(kernel, count);
   }
 
   Scatter scatter;

@@ -50,12 +50,12 @@ Expr flags_before(Lowering& c, const Expr& position) {
 Value flagged_positions(Lowering& c) {
   const Value words = c.measured[kFlagWords];
   const Dim total = words.empty() ? Dim(0) : c.host.integers(c.measured[kTotal])[0];
-  return scatter(fill(c.graph, DType::I32, {total}, 0), {words.size() * kFlagsInWord},
-                 [&](const Index& i) {
-                   return Update{{cast(Type::Index, flags_before(c, i[0]))},
-                                 cast(Type::I32, i[0]),
-                                 cast(Type::Bool, flags_from(c, i[0]) & 1)};
-                 });
+  const auto position = [&](const Index& i) {
+    return Update{{cast(Type::Index, flags_before(c, i[0]))},
+                  cast(Type::I32, i[0]),
+                  cast(Type::Bool, flags_from(c, i[0]) & 1)};
+  };
+  return scatter_whole(c.graph, DType::I32, {total}, {words.size() * kFlagsInWord}, position);
 }
 
 Expr index_at(Value positions, const Index& coords, const Expr& mask = true) {
@@ -148,8 +148,8 @@ void measure_unique(Lowering& c) {
 
 // The permutation that undoes `order`.
 Value inverse(Value order) {
-  return scatter(
-      fill(order.graph(), DType::I32, order.shape(), 0), order.shape(),
+  return scatter_whole(
+      order.graph(), DType::I32, order.shape(), order.shape(),
       [&](const Index& i) { return Update{{index_at(order, i)}, cast(Type::I32, i[0])}; });
 }
 
