@@ -13,7 +13,7 @@
 namespace fuselage {
 namespace {
 
-constexpr int64_t kMaxSortTile = 1024;
+constexpr int64_t kMaxSortTile = kMergeBlock;
 constexpr int64_t kMinSortChunk = 8;
 constexpr int64_t kMaxSortChunk = 256;
 constexpr int64_t kTableWordsPerUnit = int64_t{1} << 16;
@@ -82,7 +82,9 @@ Value sort_by_merging(Value keys, const Dim& count, Selector& s) {
     return s.graph.apply(std::move(kernel), DType::I32, runs, std::move(operands));
   };
   if (length > tile && !in_blocks) keys = place(keys, Placement::Stored);
-  Value runs = step(sort_tiles_kernel(tile), tile, {Operand(keys)});
+  const bool fills = keys.size().typical() >= 2 * kMergeBlock * s.target.compute_units;
+  const bool merges = s.flag("sort.merged_tiles", fills);
+  Value runs = step(sort_tiles_kernel(tile, merges), tile, {Operand(keys)});
   for (int64_t covered = tile; length > covered;) {
     covered *= 2;
     runs = in_blocks ? step(merge_blocks_kernel(), covered, {Operand(runs)})

@@ -126,7 +126,7 @@ CASES = [
     (rows, F32, "rows"),
     (scan, F32, "scan"),
     (sort, F32, "sort"),
-    (best_of_many, F32, ("sort.chunks", "sort.blocks")),
+    (best_of_many, F32, ("sort.chunks", "sort.blocks", "sort.merged")),
     (extreme, F32, "extreme"),
     (suppression, F32, "suppress"),
     (scatter, F32, "scatter"),

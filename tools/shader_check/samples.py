@@ -39,7 +39,7 @@ SAMPLES = {
     "scan": ("float[4,100] x, int64 one", "CumSum(x, one)"),
     "scatter": ("float16[9,8] x, int64[9,8] i", 'ScatterElements<reduction="add">(x, i, x)'),
     "sort": ("float[2,1500] x, int64[1] one", "TopK(x, one)"),
-    "sort-all": ("float[1500] x", "Unique(x)"),
+    "sort-all": ("float[300000] x", "Unique(x)"),
     "suppress-many": (
         "float[1,20000,4] b, float[1,1,20000] s, int64[1] one",
         "NonMaxSuppression(b, s, one)",

@@ -1,20 +1,10 @@
 // A workgroup makes one block of two merged runs. It finds which part of each run falls in that
-// block, and merges those parts in workgroup memory. An element is a key and its position.
-const BLOCK = ${THREADS}u * ${EACH};
-const MOST_ROUNDS = 8u;
+// block, and merges those parts in workgroup memory.
+#include sort/slots.wgsl
 
-var<workgroup> slots: array<vec2<u32>, BLOCK + BLOCK / 16>;
+const MOST_ROUNDS = 8u;
 // For each round of the search and each end of the block: the probes that fell short.
 var<workgroup> votes: array<atomic<u32>, 2 * MOST_ROUNDS>;
-
-// Padded, against bank conflicts.
-fn slot_of(at: u32) -> u32 {
-  return at + at / 16;
-}
-
-fn precedes(a: vec2<u32>, b: vec2<u32>) -> bool {
-  return a.x < b.x || (a.x == b.x && a.y <= b.y);
-}
 
 @compute @workgroup_size(${THREADS})
 fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
@@ -64,37 +54,7 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
   slots[slot_of(thread + ${i} * ${THREADS})] = read${i};
 #end
   workgroupBarrier();
-
-  let rank = min(thread * ${EACH}, count);
-  var from_left = rank - min(rank, count - lefts);
-  var high = min(rank, lefts);
-  while (from_left < high) {
-    let middle = (from_left + high) / 2;
-    if (precedes(slots[slot_of(middle)], slots[slot_of(lefts + rank - 1 - middle)])) {
-      from_left = middle + 1;
-    } else {
-      high = middle;
-    }
-  }
-  var from_right = lefts + rank - from_left;
-  var a = slots[slot_of(min(from_left, BLOCK - 1))];
-  var b = slots[slot_of(min(from_right, BLOCK - 1))];
-#repeat i EACH
-  let takes_left${i} = from_left < lefts && (from_right >= count || precedes(a, b));
-  let next${i} = select(b, a, takes_left${i});
-  from_left += u32(takes_left${i});
-  from_right += u32(!takes_left${i});
-  let refill${i} = slots[slot_of(min(select(from_right, from_left, takes_left${i}), BLOCK - 1))];
-  a = select(a, refill${i}, takes_left${i});
-  b = select(refill${i}, b, takes_left${i});
-#end
-  workgroupBarrier();
-
-  // Back through the slots, so that neighbouring threads write neighbouring elements.
-#repeat i EACH
-  slots[slot_of(thread * ${EACH} + ${i})] = next${i};
-#end
-  workgroupBarrier();
+  merge_slots(thread, 0, lefts, count);
   for (var at = thread; at < count; at += ${THREADS}) {
     store(merged * ${KEPT} + first + at, slots[slot_of(at)]);
   }

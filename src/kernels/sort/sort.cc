@@ -12,6 +12,7 @@ namespace {
 
 constexpr int64_t kSortThreads = 256;
 constexpr int64_t kMergeThreads = 128;
+constexpr int64_t kMergedByEach = kMergeBlock / kMergeThreads;
 constexpr int64_t kMergeProbes = 16;
 
 Dim elements_in_runs(const Shape& runs) { return product(part(runs, 0, 3)); }
@@ -39,23 +40,34 @@ void define_key(KernelWriter& kernel) {
 
 class SortTiles : public Kernel {
  public:
-  explicit SortTiles(int64_t tile) : tile_(tile) {}
-  std::string describe() const override { return fmt::format("sort tiles of {}", tile_); }
+  SortTiles(int64_t tile, bool merges) : tile_(tile), merges_(merges) {}
+  std::string describe() const override {
+    return fmt::format("sort tiles of {}{}", tile_, merges_ ? " by merging" : "");
+  }
+  int64_t code_copies(const Node& /*node*/) const override { return merges_ ? kMergedByEach : 4; }
 
   void generate(KernelWriter& kernel) const override {
     const Dim tiles = kernel.node().shape[0] * kernel.node().shape[1];
-    const int64_t slots = std::max(tile_, 2 * kSortThreads);
     define_key(kernel);
     define_store(kernel);
-    kernel.set("THREADS", kSortThreads);
     kernel.set("TILE", tile_);
     kernel.set("TILES", tiles);
+    if (merges_) {
+      kernel.set("THREADS", kMergeThreads);
+      kernel.set("EACH", kMergedByEach);
+      kernel.set("EVEN_PAIRS", kMergedByEach / 2);
+      kernel.set("ODD_PAIRS", kMergedByEach / 2 - 1);
+      return kernel.launch("sort/merge_tiles.wgsl", ceil_div(tiles, kMergeBlock / tile_));
+    }
+    const int64_t slots = std::max(tile_, 2 * kSortThreads);
+    kernel.set("THREADS", kSortThreads);
     kernel.set("SLOTS", slots);
     kernel.launch("sort/tiles.wgsl", ceil_div(tiles, slots / tile_));
   }
 
  private:
   int64_t tile_;
+  bool merges_;
 };
 
 class MergeRuns : public Kernel {
@@ -101,14 +113,16 @@ class MergeBlocks : public Kernel {
     kernel.set_size("BLOCKS", blocks);
     kernel.set("THREADS", kMergeThreads);
     kernel.set("PROBES", kMergeProbes);
-    kernel.set("EACH", kMergeBlock / kMergeThreads);
+    kernel.set("EACH", kMergedByEach);
     kernel.launch("sort/merge_blocks.wgsl", merged[0] * merged[1] * blocks);
   }
 };
 
 }  // namespace
 
-KernelPtr sort_tiles_kernel(int64_t tile) { return std::make_shared<SortTiles>(tile); }
+KernelPtr sort_tiles_kernel(int64_t tile, bool merges) {
+  return std::make_shared<SortTiles>(tile, merges);
+}
 KernelPtr merge_runs_kernel() { return std::make_shared<MergeRuns>(); }
 KernelPtr merge_blocks_kernel() { return std::make_shared<MergeBlocks>(); }
 

@@ -54,7 +54,7 @@ def _top(
 def sorts() -> Iterator[Case]:
     yield _top("top", normal(F32, 3, 301), 21, choices=("sort.tile",))
     yield _top("long", normal(F32, 1, 9001), 50, choices=("sort.chunks",))
-    yield _top("whole", normal(F32, 2, 2053), 2053, largest=False)
+    yield _top("whole", normal(F32, 2, 2053), 2053, largest=False, choices=("sort.merged_tiles",))
     yield _top("ties", between(F16, 1, 20, 5, 1201), 101)
     yield _top("infinite", sprinkled(normal(F32, 7, 45), 0.3, np.inf, -np.inf), 45)
     yield _top("int64", any_bits("int64", 3, 301), 33, largest=False)
