@@ -107,7 +107,7 @@ def transposition():
 
 def few_filters():
     nodes = [node("Conv", "x,w,b", pads=[1, 1, 0, 1])]
-    return nodes, {"x": random(2, 24, 5, 13)}, {"w": random(3, 24, 3, 3), "b": random(3)}
+    return nodes, {"x": random(2, 12, 5, 13)}, {"w": random(3, 12, 3, 3), "b": random(3)}
 
 
 F32, F16 = np.float32, np.float16
