@@ -1,11 +1,20 @@
-"""Writes a network as PyTorch's default exporter does."""
+"""Writes a network as ONNX, and as a module for PyTorch to time."""
 
 from collections.abc import Callable
 from pathlib import Path
 
 import torch
 
-from bench.networks import encoders, matmul_chain, unet, vision
+from bench.networks import (
+    dense_prediction,
+    dit,
+    encoders,
+    matmul_chain,
+    recurrent,
+    unet,
+    upscalers,
+    vision,
+)
 from bench.networks.exporters import silence_exporter, write_onnx
 from bench.tensors import Tensors
 from bench.workload import MODEL_FILE, TORCH_FILE
@@ -26,7 +35,23 @@ CONSTRUCTORS: dict[str, Callable[[], torch.nn.Module]] = {
     "unet": unet.UNet,
     "matmul": matmul_chain.MatMulChain,
     "matmul-reassociated": matmul_chain.ReassociatedChain,
+    "lstm": recurrent.Tagger,
+    "gru": recurrent.Denoiser,
+    "dit": dit.DiffusionTransformer,
+    "vit-large": vision.vit_l16,
+    "modernbert": encoders.RotaryEncoder,
+    "t5": encoders.RelativeEncoder,
+    "esrgan": upscalers.esrgan,
+    "vae": upscalers.vae_decoder,
+    "wav2vec2": encoders.WaveformEncoder,
+    "r3d": vision.r3d_18,
+    "depth": dense_prediction.DepthAnything,
+    "fcos": dense_prediction.fcos,
+    "deeplab": dense_prediction.deeplab_v3,
 }
+
+# These use the older exporter. It runs the network, which in f16 is too slow on most CPUs.
+TORCHSCRIPT = {"lstm", "gru", "fcos"}
 
 
 def construct(name: str) -> torch.nn.Module:
@@ -38,7 +63,7 @@ def construct(name: str) -> torch.nn.Module:
 def export(name: str, inputs: Tensors, half: bool, folder: Path) -> None:
     network = construct(name).half() if half else construct(name)
     torch.save(network, folder / TORCH_FILE)
-    write_onnx(network, inputs, folder / MODEL_FILE, OPSET)
+    write_onnx(network, inputs, folder / MODEL_FILE, OPSET, name in TORCHSCRIPT)
 
 
 def export_dynamic(name: str, inputs: Tensors, axes: dict[int, str], folder: Path) -> None:

@@ -15,7 +15,7 @@ HEAD_WIDTH = 64
 GROUPS = 32
 
 
-def _norm_and_convolve(width_in: int, width_out: int) -> nn.Module:
+def norm_and_convolve(width_in: int, width_out: int) -> nn.Module:
     return nn.Sequential(
         nn.GroupNorm(GROUPS, width_in), nn.SiLU(), nn.Conv2d(width_in, width_out, 3, padding=1)
     )
@@ -67,9 +67,9 @@ class Block(nn.Module):
 
     def __init__(self, width_in: int, width: int) -> None:
         super().__init__()
-        self.first = _norm_and_convolve(width_in, width)
+        self.first = norm_and_convolve(width_in, width)
         self.time = nn.Linear(TIME_WIDTH, width)
-        self.second = _norm_and_convolve(width, width)
+        self.second = norm_and_convolve(width, width)
         self.shortcut = nn.Identity() if width_in == width else nn.Conv2d(width_in, width, 1)
         self.transformer = SpatialTransformer(width) if width > LEVEL_WIDTHS[0] else None
 
@@ -104,26 +104,34 @@ class Level(nn.Module):
         return result
 
 
-class UNet(nn.Module):
+class TimeEmbedding(nn.Module):
     frequencies: Tensor
 
-    def __init__(self) -> None:
+    def __init__(self, width: int) -> None:
         super().__init__()
         exponents = torch.arange(TIME_FREQUENCIES) / TIME_FREQUENCIES
         self.register_buffer("frequencies", 10000**-exponents)
-        self.time = nn.Sequential(
-            nn.Linear(2 * TIME_FREQUENCIES, TIME_WIDTH),
-            nn.SiLU(),
-            nn.Linear(TIME_WIDTH, TIME_WIDTH),
-            nn.SiLU(),
+        self.layers = nn.Sequential(
+            nn.Linear(2 * TIME_FREQUENCIES, width), nn.SiLU(), nn.Linear(width, width), nn.SiLU()
         )
+
+    def forward(self, timestep: Tensor) -> Tensor:
+        angles = timestep.float()[:, None] * self.frequencies.float()
+        time: Tensor = self.layers(
+            torch.cat([angles.cos(), angles.sin()], dim=1).to(timestep.dtype)
+        )
+        return time
+
+
+class UNet(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.time = TimeEmbedding(TIME_WIDTH)
         self.enter = nn.Conv2d(LATENT_CHANNELS, LEVEL_WIDTHS[0], 3, padding=1)
         self.levels = Level(LEVEL_WIDTHS[0], LEVEL_WIDTHS)
-        self.leave = _norm_and_convolve(LEVEL_WIDTHS[0], LATENT_CHANNELS)
+        self.leave = norm_and_convolve(LEVEL_WIDTHS[0], LATENT_CHANNELS)
         randomize(self)
 
     def forward(self, latent: Tensor, timestep: Tensor, context: Tensor) -> Tensor:
-        angles = timestep.float()[:, None] * self.frequencies.float()
-        time = self.time(torch.cat([angles.cos(), angles.sin()], dim=1).to(latent.dtype))
-        noise: Tensor = self.leave(self.levels(self.enter(latent), time, context))
+        noise: Tensor = self.leave(self.levels(self.enter(latent), self.time(timestep), context))
         return noise
