@@ -8,7 +8,8 @@ if(FUSELAGE_RUST_TARGET)
 endif()
 set(bridge_library
   "${bridge_folder}/release/${CMAKE_STATIC_LIBRARY_PREFIX}fuselage_bridge${CMAKE_STATIC_LIBRARY_SUFFIX}")
-file(GLOB bridge_files CONFIGURE_DEPENDS "${bridge_source}/src/*.rs" "${bridge_source}/Cargo.*")
+file(GLOB_RECURSE bridge_files CONFIGURE_DEPENDS "${bridge_source}/src/*.rs")
+list(APPEND bridge_files "${bridge_source}/Cargo.toml" "${bridge_source}/Cargo.lock")
 add_custom_command(
   OUTPUT "${bridge_library}"
   COMMAND "${FUSELAGE_CARGO}" build ${bridge_flags}

@@ -9,6 +9,10 @@ namespace fuselage {
 // A dispatch of more workgroups is folded into rows of this many.
 inline constexpr int64_t kGroupsPerRow = 32768;
 
+// Whether a kernel can tell which elements of a matrix each thread holds. See
+// kernels/fragments.wgsl.
+enum class Fragments : uint8_t { Opaque, Open, Imitated };
+
 // What generated kernels may use: an adapter's features and limits, less what options turn off.
 struct Target {
   bool f16 = false;
@@ -21,6 +25,8 @@ struct Target {
   bool scalar_tiles = false;    // whether matrices load only from arrays of scalars
   bool assumes_finite = false;  // whether the shader compiler may take every float for finite
   int max_matrix_sums = 128;    // the f32 sums that a thread of a matrix kernel has registers for
+  Fragments fragments = Fragments::Opaque;
+  bool bfloat16_thirds = false;  // whether six products of bf16 are quicker than one of f32
   int max_storage_buffers = 8;
   int max_workgroup_bytes = 16384;
   int max_workgroup_threads = 256;
@@ -38,14 +44,15 @@ struct Target {
   // About `each` for every compute unit, so that 128 workgroups count as filling 132 units.
   int groups_to_fill(int each) const { return each * compute_units * 15 / 16; }
 
+  bool has_open_fragments() const { return matrix_tile > 0 && fragments != Fragments::Opaque; }
+
   double starting_pace() const { return static_cast<double>(unit_pace) * compute_units; }
 
   Hash hash() const {
-    const auto& [a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s, t] = *this;
+    const auto& [a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s, t, u, v] = *this;
     Hash hash;
-    for (const int64_t member :
-         std::initializer_list<int64_t>{a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s, t})
-      hash.add(member);
+    const auto add = [&](auto... members) { (hash.add(static_cast<int64_t>(members)), ...); };
+    add(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s, t, u, v);
     return hash;
   }
 };

@@ -43,6 +43,7 @@ class Assembler {
     }
   }
 
+  void start_wave() { wave_start_ = next_step(); }
   void start_cluster() { first_variant_ = next_step(); }
 
   void add(const Cluster& cluster, Shader shader) {
@@ -54,6 +55,8 @@ class Assembler {
               .workgroups = sizes_.add(shader.groups),
               .when = sizes_.add(shader.when),
               .work = sizes_.add(shader.work),
+              .turns = sizes_.add(shader.turns),
+              .repeats = !shader.turns.is(1),
               .divisible = shader.divisible,
               .matrix_units = shader.matrix_units,
               .plain_copy = is_plain_copy(cluster, memory_),
@@ -105,7 +108,7 @@ class Assembler {
 
   // Whether it can run once and for all. One that checks indices must fail every run instead.
   bool is_setup(const Cluster& cluster, const Shader& shader) const {
-    return cluster.output->constant &&
+    return cluster.output->constant && shader.turns.is(1) &&
            std::ranges::all_of(shader.bindings, [&](const ShaderBinding& binding) {
              return binding.node != nullptr &&
                     (binding.writes || binding.node->kind == Node::Kind::Constant ||
@@ -145,7 +148,8 @@ class Assembler {
       return resources_[node] = {Resource::Kind::Constant,
                                  static_cast<int>(plan_.constants.size()) - 1};
     }
-    lifetimes_.push_back({next_step(), next_step(), bytes.typical()});
+    // From the start of its wave, since a buffer that two of those shared would keep them apart.
+    lifetimes_.push_back({wave_start_, next_step(), bytes.typical()});
     working_bytes_.push_back(sizes_.add(bytes));
     if (const Variants* variants = as<Variants>(*node); variants != nullptr && variants->scratch)
       working_bytes_.back() = sizes_.apply(SizeFunction::Multiply, working_bytes_.back(),
@@ -195,6 +199,7 @@ class Assembler {
   std::unordered_map<const Node*, Resource> resources_;
   std::unordered_map<const Node*, const Node*> updater_;
   std::unordered_map<const Node*, std::vector<int>> writers_;
+  int wave_start_ = 0;
   int first_variant_ = 0;
   NodeSet hoisted_;
   std::map<std::pair<Resource::Kind, int>, int> callers_;
@@ -207,11 +212,15 @@ class Assembler {
 Dim bytes_of(const Node& node) { return ceil_div(product(node.shape) * bit_width(node.dtype), 8); }
 
 Plan assemble(const onnx::Trace& trace, const ComputedOutputs& outputs, const Schedule& schedule,
-              std::vector<std::vector<Shader>> shaders, const Hash& recipe) {
+              std::vector<std::vector<Shader>> shaders, std::span<const Wave> waves,
+              const Hash& recipe) {
   Assembler assembler(trace, outputs, schedule, recipe);
-  for (size_t at = 0; at < shaders.size(); ++at) {
-    assembler.start_cluster();
-    for (Shader& shader : shaders[at]) assembler.add(schedule.clusters[at], std::move(shader));
+  for (const Wave& wave : waves) {
+    assembler.start_wave();
+    for (const size_t at : wave) {
+      assembler.start_cluster();
+      for (Shader& shader : shaders[at]) assembler.add(schedule.clusters[at], std::move(shader));
+    }
   }
   return assembler.finish();
 }

@@ -6,11 +6,14 @@
 #include "compile/assemble.h"
 #include "compile/blueprint.h"
 #include "compile/verify.h"
+#include "compile/waves.h"
 #include "kernels/codegen/sharing.h"
 #include "passes/passes.h"
 
 namespace fuselage {
 namespace {
+
+constexpr size_t kWaveReach = 24;  // clusters that one may be moved ahead of
 
 void require_fits(const Node& node, const Target& target, bool stored) {
   const Dim elements = product(node.shape);
@@ -51,7 +54,11 @@ class Compilation {
             (scheduled.memory.is_stored(*value.node()) ? "stored " : "inline ") +
             text_of(*value.node()) + "\n";
     }
-    result_.plan = assemble(trace_, computed_, scheduled, generate(scheduled), recipe_of(options_));
+    std::vector<std::vector<Shader>> shaders = generate(scheduled);
+    const std::vector<Wave> waves = form_waves(scheduled.clusters, shaders, options_.target,
+                                               computed_, is_off("steps.waves") ? 0 : kWaveReach);
+    result_.plan =
+        assemble(trace_, computed_, scheduled, std::move(shaders), waves, recipe_of(options_));
     if (options_.checks) result_.plan = plan_from_bytes(to_bytes(result_.plan));
     return std::move(result_);
   }
@@ -63,6 +70,11 @@ class Compilation {
     } catch (const Error& error) {
       fail(error.kind(), "{}: {}", trace_.origins.at(origin).label(), error.what());
     }
+  }
+
+  bool is_off(std::string_view setting) const {
+    const auto forced = options_.forced.find(setting);
+    return forced != options_.forced.end() && forced->second == "0";
   }
 
   void check(Level level, std::string_view stage) const {
@@ -148,8 +160,7 @@ class Compilation {
     for (std::vector<Shader>& variants : shaders) {
       for (Shader& shader : variants) all.push_back(&shader);
     }
-    const auto forced = options_.forced.find("shaders.shared");
-    settle_sizes(all, options_.target, forced == options_.forced.end() || forced->second != "0");
+    settle_sizes(all, options_.target, !is_off("shaders.shared"));
     return shaders;
   }
 

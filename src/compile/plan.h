@@ -27,6 +27,8 @@ struct Step {
   Size workgroups = 0;
   Size when = 0;           // 0 in the runs that leave it out for another variant
   Size work = 0;           // as Kernel::work
+  Size turns = 0;          // how often it is dispatched
+  bool repeats = false;    // whether its first parameter numbers those turns
   bool divisible = false;  // whether its first parameter numbers its first workgroup
   bool matrix_units = false;
   // Whether it only copies an input to an output, and so can be left out if they are one buffer.

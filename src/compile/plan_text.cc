@@ -21,6 +21,7 @@ std::string text_of(const Plan& plan) {
     text += fmt::format("step {}: {}, {} groups,", at, step.name, plan.sizes.text(step.workgroups));
     for (const Resource& resource : step.bindings)
       text += fmt::format(" {}{}", kKinds.at(static_cast<size_t>(resource.kind)), resource.index);
+    if (step.repeats) text += fmt::format(", {} times", plan.sizes.text(step.turns));
     if (!step.after.empty()) text += fmt::format(", after {}", fmt::join(step.after, " "));
     if (plan.sizes.text(step.when) != "1") text += ", when " + plan.sizes.text(step.when);
     text += ", from";

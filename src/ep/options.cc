@@ -161,9 +161,9 @@ Options parse_options(const std::map<std::string, std::string, std::less<>>& con
   if (!backend.empty()) options.backend = backend == "D3D12" ? "dx12" : "vulkan";
   options.cpu_nodes = reader.list("forceCpuNodeNames", '\n');
   options.keep_buffers = reader.flag("preserveDevice");
-  options.disabled_features =
-      reader.list("disableFeatures", ',', {"f16", "i64", "subgroups", "matrices", "immediates"});
-  options.imitated_backend = reader.choice("imitateBackend", {"D3D12", "Metal"});
+  options.disabled_features = reader.list(
+      "disableFeatures", ',', {"f16", "i64", "subgroups", "matrices", "fragments", "immediates"});
+  options.imitated_backend = reader.choice("imitateBackend", {"D3D12", "Metal", "NVIDIA"});
   options.f16_products = reader.flag("enableF16Products");
   options.minimum_limits = reader.flag("minimumLimits");
   options.max_storage_buffers = reader.integer("maxStorageBuffers", 4);
@@ -197,7 +197,13 @@ Target restrict_target(Target target, const Options& options) {
     if (target.subgroup_size > 4) target.subgroup_size /= 2;
     target.wider_subgroups = true;
     target.float_atomics = false;
+  } else if (options.imitated_backend == "NVIDIA") {
+    if (target.fragments == Fragments::Opaque && target.subgroup_size <= 32)
+      target.fragments = Fragments::Imitated;
+    target.bfloat16_thirds |= target.fragments == Fragments::Imitated;
   }
+  if (options.imitated_backend == "Metal" || disabled.contains("fragments"))
+    target.fragments = Fragments::Opaque;
   if (disabled.contains("matrices") || !target.f16 || target.subgroup_size == 0 ||
       target.wider_subgroups) {
     target.matrix_tile = 0;

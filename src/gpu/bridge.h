@@ -35,6 +35,8 @@ struct FbAdapterInfo {
   uint32_t subgroup_min;
   uint32_t subgroup_max;
   uint32_t matrix_tile;
+  uint32_t whole_matrices;  // whether the units take that tile as it is
+  uint32_t bfloat16_matrices;
   uint32_t max_storage_buffers;
   uint32_t max_workgroup_bytes;
   uint32_t max_workgroup_threads;
@@ -72,6 +74,7 @@ struct FbCommand {
   const void* immediates;
   uint32_t immediate_bytes;
   uint32_t groups[2];
+  uint32_t overlaps;
   const FbBuffer* source;
   const FbBuffer* target;
   uint64_t source_offset;

@@ -39,6 +39,7 @@ FbCommand to_bridge(const Command& command) {
           .immediates = command.immediates.data(),
           .immediate_bytes = static_cast<uint32_t>(command.immediates.size_bytes()),
           .groups = {command.groups_x, command.groups_y},
+          .overlaps = static_cast<uint32_t>(command.overlaps),
           .source = command.source ? command.source->handle : nullptr,
           .target = command.target ? command.target->handle : nullptr,
           .source_offset = command.source_offset,

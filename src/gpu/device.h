@@ -76,7 +76,9 @@ struct Command {
   uint64_t target_offset = 0;
   uint64_t size = 0;
   Recording* recording = nullptr;
-  bool continues = false;  // a later piece of a dispatch, which the counters leave out
+  bool continues = false;  // a later piece or turn of a dispatch, which the counters leave out
+  // Whether it may run beside the dispatches back to the latest one that may not. Only on Vulkan.
+  bool overlaps = false;
 };
 
 // Eagerly polls for a moment before it blocks, which answers sooner but keeps a core busy.

@@ -1,6 +1,7 @@
 #include "gpu/device_table.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstdlib>
 #include <utility>
@@ -13,6 +14,15 @@ namespace {
 
 constexpr uint32_t kAmd = 0x1002;
 constexpr uint32_t kIntel = 0x8086;
+constexpr uint32_t kNvidia = 0x10DE;
+
+// Their matrix units do 16 times the work of their f32 units. Other cards' do 2 to 4 times.
+bool is_for_data_centres(std::string_view name) {
+  const auto named = [&](const char* part) { return name.find(part) != std::string_view::npos; };
+  return !named("RTX") &&
+         std::ranges::any_of(std::array{"A100", "A800", "H100", "H200", "H800", "B200", "B300"},
+                             named);
+}
 
 // Where it can, the bridge has already narrowed Vulkan's range of sizes to one.
 void describe_subgroups(const FbAdapterInfo& info, Target& target) {
@@ -46,6 +56,10 @@ Target target_of(const FbAdapterInfo& info, AdapterKind kind) {
   target.matrix_tile = target.f16 && exact_subgroups ? as_int(info.matrix_tile) : 0;
   // A Radeon's matrices take twice the registers of NVIDIA's, and the others have fewer.
   if (info.vendor_id == kAmd || info.vendor_id == kIntel) target.max_matrix_sums = 64;
+  if (info.vendor_id == kNvidia && target.matrix_tile == 16 && info.whole_matrices != 0) {
+    target.fragments = Fragments::Open;
+    target.bfloat16_thirds = info.bfloat16_matrices != 0 && is_for_data_centres(info.name);
+  }
   if (metal) target.max_matrix_sums = 32;
   target.max_storage_buffers = as_int(info.max_storage_buffers);
   target.max_workgroup_bytes = as_int(info.max_workgroup_bytes);

@@ -11,11 +11,22 @@
 namespace fuselage::gpu {
 
 FaultInjector::FaultInjector(std::string_view setting) {
-  static constexpr std::array<std::string_view, 14> kNames = {
-      "open",        "out_of_memory",   "shader",          "validation",
-      "map",         "panic",           "loss_on_submit",  "loss_on_wait",
-      "killed_work", "wrong_matrices",  "wrong_subgroups", "wrong_byte_dots",
-      "wrong_f16",   "wrong_infinities"};
+  static constexpr std::array<std::string_view, 16> kNames = {"open",
+                                                              "out_of_memory",
+                                                              "shader",
+                                                              "validation",
+                                                              "map",
+                                                              "panic",
+                                                              "loss_on_submit",
+                                                              "loss_on_wait",
+                                                              "killed_work",
+                                                              "wrong_matrices",
+                                                              "wrong_subgroups",
+                                                              "wrong_byte_dots",
+                                                              "wrong_f16",
+                                                              "wrong_infinities",
+                                                              "wrong_fragments",
+                                                              "wrong_thirds"};
   if (setting.empty()) return;
   const size_t colon = setting.find(':');
   const size_t index = std::ranges::find(kNames, setting.substr(0, colon)) - kNames.begin();

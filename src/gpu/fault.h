@@ -18,11 +18,13 @@ enum class Fault : uint8_t {
   LossOnSubmit,
   LossOnWait,
   KilledWork,
-  WrongMatrices,  // these five are in the order of Family
+  WrongMatrices,  // these are in the order of Family
   WrongSubgroups,
   WrongByteDots,
   WrongHalves,
   WrongInfinities,
+  WrongFragments,
+  WrongThirds,
 };
 
 class FaultInjector {

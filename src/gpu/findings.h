@@ -14,9 +14,17 @@
 namespace fuselage::gpu {
 
 // Kernels that drivers have been seen to compile wrongly.
-enum class Family : uint8_t { Matrices, Subgroups, ByteDots, Halves, Infinities };
-inline constexpr std::array kFamilyNames = {"matrices", "subgroups", "byte_dots", "f16",
-                                            "infinities"};
+enum class Family : uint8_t {
+  Matrices,
+  Subgroups,
+  ByteDots,
+  Halves,
+  Infinities,
+  Fragments,
+  Thirds
+};
+inline constexpr std::array kFamilyNames = {"matrices",   "subgroups", "byte_dots", "f16",
+                                            "infinities", "fragments", "thirds"};
 
 // Safe from any thread.
 class Findings {

@@ -27,6 +27,8 @@ class Kernel : public Primitive {
   virtual bool takes_epilogue() const { return true; }
   // About how long it takes, in units of 1,024 multiply-adds. It sizes submissions.
   virtual Dim work(const Node& node) const { return work_of_elements(node); }
+  // How often it is dispatched in a row. Its template then has TURN.
+  virtual Dim turns(const Node& /*node*/) const { return 1; }
   // About how often its shader spells out an operand's expression.
   virtual int64_t code_copies(const Node& /*node*/) const { return 4; }
   // Whether it updates its base with whole vectors, and with the same result however often it runs.

@@ -40,8 +40,12 @@ KernelWriter::KernelWriter(const Cluster& cluster, const Node& variant, const Me
   }
   Shader& shader = draft_.shader;
   shader.work = variant.primitive ? as<Kernel>(variant)->work(variant) : work_of_elements(variant);
-  shader.divisible = !shader.work.is_constant() || static_cast<double>(shader.work.hint()) >
-                                                       kLongSeconds * target.starting_pace();
+  if (variant.primitive) shader.turns = as<Kernel>(variant)->turns(variant);
+  const bool repeats = !shader.turns.is(1);
+  shader.divisible =
+      !repeats && (!shader.work.is_constant() ||
+                   static_cast<double>(shader.work.hint()) > kLongSeconds * target.starting_pace());
+  set("TURN", repeats ? fmt::format("u32({})", draft_.parameters.reserve()) : "0u");
   set("FIRST_GROUP", shader.divisible ? fmt::format("u32({})", draft_.parameters.reserve()) : "0u");
   set("F16", static_cast<int>(target.f16));
   set("I64", static_cast<int>(target.i64));
@@ -54,6 +58,10 @@ KernelWriter::KernelWriter(const Cluster& cluster, const Node& variant, const Me
 Expr KernelWriter::read(int operand, const Index& coords, const Expr& mask,
                         const std::vector<Expr>& args) const {
   return masked(memory_.resolve(substitute(this->operand(operand).body, coords, args)), mask);
+}
+
+Expr KernelWriter::read_result(const Index& coords, const Expr& mask) const {
+  return memory_.resolve(Value(&root()).at(coords, mask));
 }
 
 int64_t KernelWriter::stride(int operand, int axis) const {

@@ -21,6 +21,8 @@ class KernelWriter {
   // The element of an operand, or zero where `mask` fails. `args` stand for its Args.
   Expr read(int operand, const Index& coords, const Expr& mask = true,
             const std::vector<Expr>& args = {}) const;
+  // An element that an earlier turn stored. The kernel must take no epilogue.
+  Expr read_result(const Index& coords, const Expr& mask = true) const;
   // How far apart, at least, an operand's neighbours along `axis` lie in memory; 0 if unknown.
   int64_t stride(int operand, int axis) const;
   size_t tensors_read(int operand) const;

@@ -11,6 +11,8 @@ namespace fuselage {
 
 // Product, elementwise changes, softmax, product: one attention.
 void recognize_attention(Graph& graph, std::span<const Value> outputs);
+// An attention whose scores get a mask learns which blocks of keys it can skip.
+void survey_masks(Graph& graph, std::span<const Value> outputs);
 // A sum along the last axis, and a map of it and its input: one row transform, even of two such.
 void recognize_row_norms(Graph& graph, std::span<const Value> outputs);
 // Products of one activation with several weights, such as Q, K and V: one product.
@@ -31,6 +33,7 @@ struct Pass {
 // In the order in which they run.
 inline constexpr std::array kPasses = {
     Pass{"attention", recognize_attention},
+    Pass{"masks", survey_masks},
     Pass{"row norms", recognize_row_norms},
     Pass{"projections", merge_projections},
     Pass{"absorbed norms", absorb_norms},

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "graph/math.h"
 #include "graph/views.h"
+#include "primitives/mask_survey.h"
 #include "primitives/reduce.h"
 #include "primitives/rows.h"
 
@@ -34,15 +35,24 @@ std::vector<Operand> operands_of(const Attention& a) {
   const auto range = [&](const Index& i) {
     return a.visible ? a.visible(i[0], i[1]) : KeyRange{0, a.keys};
   };
-  return {
+  const auto scores = [&](const auto& score) {
+    return Operand({a.batch, a.queries, a.keys},
+                   [&](const Index& i) { return score(Expr::arg(0, Type::F32), i); });
+  };
+  std::vector<Operand> operands = {
       matrix(a.queries, a.depth, a.query),
       matrix(a.keys, a.depth, a.key),
       matrix(a.keys, a.value_depth, a.value),
-      Operand({a.batch, a.queries, a.keys},
-              [&](const Index& i) { return a.score(Expr::arg(0, Type::F32), i); }),
+      scores(a.score),
       Operand({a.batch, a.queries}, [&](const Index& i) { return range(i).first; }),
       Operand({a.batch, a.queries}, [&](const Index& i) { return range(i).end; }),
       Operand({a.batch}, [&](const Index& i) { return a.sink ? a.sink(i[0]) : Expr(-kInfinity); })};
+  if (a.survey) {
+    operands.push_back(
+        matrix(ceil_div(a.queries, kSurveyedQueries), static_cast<int>(kSurveyFields), a.survey));
+    operands.push_back(scores(a.clear_score));
+  }
+  return operands;
 }
 
 }  // namespace
@@ -63,8 +73,10 @@ Attention attention_of(const Node& node) {
   const SoftmaxAttention& form = *as<SoftmaxAttention>(node);
   const std::vector<Operand>& operands = node.operands;
   const Shape& keys = operands[kKey].extents;
-  const auto score = [body = operands[kScore].body](const Expr& product, const Index& at) {
-    return substitute(body, at, {product});
+  const auto score_of = [&](AttentionOperand operand) {
+    return [body = operands[operand].body](const Expr& product, const Index& at) {
+      return substitute(body, at, {product});
+    };
   };
   Attention a{node.shape[0],
               node.shape[1],
@@ -74,7 +86,7 @@ Attention attention_of(const Node& node) {
               elements_of(operands[kQuery]),
               elements_of(operands[kKey]),
               elements_of(operands[kValue]),
-              score,
+              score_of(kScore),
               form.zeroing};
   if (form.limits_keys) {
     a.visible = [first = operands[kFirstKey], end = operands[kEndKey]](const Expr& batch,
@@ -84,6 +96,10 @@ Attention attention_of(const Node& node) {
   }
   if (form.has_sink)
     a.sink = [sink = operands[kSink]](const Expr& batch) { return sink.at({batch}); };
+  if (operands.size() > kSurvey) {
+    a.survey = elements_of(operands[kSurvey]);
+    a.clear_score = score_of(kClearScore);
+  }
   return a;
 }
 

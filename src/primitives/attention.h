@@ -31,10 +31,24 @@ struct Attention {
   std::function<KeyRange(const Expr& batch, const Expr& query)> visible;
   // Optional: one more score in each softmax, whose value is zero.
   std::function<Expr(const Expr& batch)> sink;
+  // Optional, and only for speed: a MaskSurvey's [batch, tile, field], and the score where it is
+  // clear.
+  MatrixElement survey;
+  std::function<Expr(const Expr& product, const Index& at)> clear_score;
 };
 
-// In the score, Arg 0 is the product.
-enum AttentionOperand : uint8_t { kQuery, kKey, kValue, kScore, kFirstKey, kEndKey, kSink };
+// In the scores, Arg 0 is the product. The last two are optional.
+enum AttentionOperand : uint8_t {
+  kQuery,
+  kKey,
+  kValue,
+  kScore,
+  kFirstKey,
+  kEndKey,
+  kSink,
+  kSurvey,
+  kClearScore
+};
 
 struct SoftmaxAttention : Primitive {
   std::string describe() const override;

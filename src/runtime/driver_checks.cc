@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "runtime/experiment.h"
+#include "select/tiles.h"
 
 namespace fuselage {
 namespace {
@@ -16,7 +17,10 @@ using Numbers = std::vector<float>;
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 // What a shader of each family has in its text.
-constexpr std::pair<Family, std::string_view> kMarks[] = {{Family::Matrices, "coopMultiplyAdd"},
+constexpr std::pair<Family, std::string_view> kMarks[] = {{Family::Matrices, "coopStoreT"},
+                                                          {Family::Fragments, "fn staged_at"},
+                                                          {Family::Fragments, "fn faded"},
+                                                          {Family::Thirds, "fn thirds_of"},
                                                           {Family::Subgroups, "subgroup"},
                                                           {Family::ByteDots, "dot4I8Packed"},
                                                           {Family::Halves, "f16("},
@@ -80,6 +84,39 @@ bool matrices_work(Experiment& e) {
          agree(results[1], product_of(k, v, kKeys), 3e-3, 1);
 }
 
+bool direct_products_work(Experiment& e) {
+  constexpr int kRows = 16;
+  constexpr int kSide = 384;
+  const Numbers a = samples(kRows * kSide, 0);
+  const Numbers b = samples(kSide * kSide, 1);
+  e.output(e.add(operation("MatMul"),
+                 {e.input(DType::F16, {kRows, kSide}),
+                  e.weight(DType::F16, {kSide, kSide}, encode_floats(DType::F16, b))}));
+  return agree(e.compute({a})[0], product_of(a, b, kSide), 3e-3, 1);
+}
+
+// Each third has a part in the result, which a lane that held other elements would spoil.
+bool thirds_work(Experiment& e) {
+  constexpr int kSide = 32;
+  constexpr int kDepth = 160;
+  e.output(e.add(operation("MatMul"),
+                 {e.input(DType::F32, {kSide, kDepth}), e.input(DType::F32, {kDepth, kSide})}));
+  Numbers a = samples(kSide * kDepth, 0);
+  Numbers b = samples(kSide * kDepth, 1);
+  for (float& element : a) element /= 3;
+  for (float& element : b) element /= 7;
+  return agree(e.compute({a, b})[0], product_of(a, b, kDepth), 4e-6, 0.5);
+}
+
+// A tile of that form, which the small sizes of a check might not get.
+ForcedChoices forcing(TileForm form, TermKind terms, const Target& target) {
+  ForcedChoices forced;
+  for (const TileCandidate& tile : tile_candidates(terms, target, {})) {
+    if (tile.tiling.form == form) forced["product.tile"] = tile.tiling.text();
+  }
+  return forced;
+}
+
 bool softmax_works(Experiment& e, DType dtype, int length) {
   constexpr int kRows = 5;
   e.output(e.add(operation("Softmax"), {e.input(dtype, {kRows, length})}));
@@ -132,11 +169,23 @@ bool family_works(Family family, const std::shared_ptr<gpu::Device>& device, Tar
   // So that the fault of one family is not put down to another.
   if (family == Family::Halves || family == Family::Infinities)
     do_without(Family::Subgroups, target);
-  Experiment experiment(device, {.compiler = {target}});
+  if (family == Family::Matrices) do_without(Family::Fragments, target);
+  const ForcedChoices forced = family == Family::Thirds
+                                   ? forcing(TileForm::Thirds, TermKind::ManyFloats, target)
+                                   : forcing(TileForm::Direct, TermKind::HalfWeights, target);
+  const ProgramOptions options{.compiler = {.target = target, .forced = forced}};
+  Experiment experiment(device, options);
   try {
     switch (family) {
       case Family::Matrices:
         return matrices_work(experiment);
+      case Family::Fragments: {
+        Experiment other(device, options);
+        auto direct = std::async(std::launch::async, direct_products_work, std::ref(other));
+        return matrices_work(experiment) && direct.get();
+      }
+      case Family::Thirds:
+        return thirds_work(experiment);
       case Family::Subgroups:
         return softmax_works(experiment, DType::F32, 1200);  // several subgroups share a row
       case Family::ByteDots:
@@ -180,6 +229,8 @@ std::vector<Family> DriverChecks::failures() {
 bool do_without(Family family, Target& target) {
   const Hash before = target.hash();
   if (family == Family::Infinities) target.assumes_finite = true;
+  if (family == Family::Fragments) target.fragments = Fragments::Opaque;
+  if (family == Family::Thirds) target.bfloat16_thirds = false;
   if (family == Family::Halves) target.f16 = false;
   if (family == Family::Subgroups) target.subgroup_size = 0;
   if (family == Family::ByteDots || !target.f16) target.byte_dots = false;

@@ -46,7 +46,8 @@ std::vector<LoadedPlanPtr> load_plans(std::vector<Plan> plans, const LoadContext
     LoadedPlan& next = *loaded.emplace_back(std::make_shared<LoadedPlan>());
     next.copied_to = find_copies(plan);
     next.constants = ConstantLoader(plan, context).load();
-    next.pipelines.resize(std::exchange(plan.shaders, {}).size());
+    next.pipelines.resize(plan.shaders.size());
+    for (gpu::PipelineSource& shader : plan.shaders) std::string().swap(shader.wgsl);
     next.plan = std::move(plan);
   }
   const std::vector<gpu::PipelinePtr> pipelines = compiling.get();

@@ -1,6 +1,7 @@
 #include "runtime/tuning.h"
 
 #include <algorithm>
+#include <chrono>
 #include <deque>
 
 #include "base/parallel.h"
@@ -11,10 +12,13 @@ namespace fuselage {
 namespace {
 
 constexpr int kRounds = 3;  // the least time counts, since clocks ramp up and others use the GPU
+constexpr std::chrono::milliseconds kWarmUp(500);
 constexpr size_t kTuningThreads = 16;
 constexpr size_t kFewestSizes = 3;
 constexpr int64_t kFewestRows = 16;
 constexpr int64_t kMostRows = 16384;
+// Direct tiles serve few rows, so they fill the GPU with columns.
+constexpr int64_t kDirectColumns = 4096;
 constexpr double kLongEnough = 3000;  // microseconds
 
 // A deep product shows a tile's rate and latency, and a shallow one what its edges cost.
@@ -28,11 +32,13 @@ struct ProductTrial {
                             .profile = true}),
         timings{tiling},
         columns(columns),
-        depths{2 * columns, columns / 4} {
-    const DType dtype = tiling.matrix_units ? DType::F16 : DType::F32;
+        most_rows(tiling.form == TileForm::Direct ? kMostDirectRows : kMostRows),
+        depths{std::min<int64_t>(2 * columns, 1024), std::min<int64_t>(columns / 4, 128)} {
+    const DType dtype = tiling.takes_halves() ? DType::F16 : DType::F32;
     for (const int64_t depth : depths) {
       const int a = experiment.input(dtype, {1, -1, depth});
-      const int b = experiment.input(dtype, {depth, columns});
+      const std::vector<std::byte> zeros(byte_size(dtype, depth * columns));
+      const int b = experiment.weight(dtype, {depth, columns}, zeros);
       experiment.output(
           experiment.add({.name = std::to_string(depth), .op = "MatMul", .version = 13}, {a, b}));
     }
@@ -43,7 +49,7 @@ struct ProductTrial {
     auto& times = timings.microseconds;
     const bool first = times.empty();
     size_t at = 0;
-    for (int64_t rows = kFewestRows; rows <= kMostRows && (first || at < times.size());
+    for (int64_t rows = kFewestRows; rows <= most_rows && (first || at < times.size());
          rows = rows * 7 / 5) {
       const std::vector<ProfiledDispatch> profile = experiment.time(rows);
       for (const int64_t depth : depths) {
@@ -63,8 +69,16 @@ struct ProductTrial {
   Experiment experiment;
   TileTimings timings;
   int64_t columns;
+  int64_t most_rows;
   std::array<int64_t, 2> depths;
 };
+
+// An idle GPU slows its clock several times over, and the trials alone leave it mostly idle.
+void keep_busy(ProductTrial& ballast, std::chrono::milliseconds duration) {
+  const int64_t rows = ballast.timings.microseconds.back().first.rows;
+  const auto end = std::chrono::steady_clock::now() + duration;
+  while (std::chrono::steady_clock::now() < end) ballast.experiment.time(rows);
+}
 
 double least_microseconds(Experiment& experiment, int64_t size) {
   double least = 1e300;
@@ -73,21 +87,34 @@ double least_microseconds(Experiment& experiment, int64_t size) {
   return std::max(least, 0.1);
 }
 
-Rates measure_rates(const std::shared_ptr<gpu::Device>& device, const Target& target) {
-  // A software adapter would take minutes over sizes that a GPU needs to show its speed.
-  const int64_t columns = target.unit_pace < Target().unit_pace ? 128 : 512;
-  std::deque<ProductTrial> trials;
-  for (const bool matrix_units : {false, true}) {
-    if (matrix_units && target.matrix_tile == 0) break;
-    for (const TileCandidate& tile : tile_candidates(matrix_units, target, {})) {
-      if (tile.tiling.matrix_units == matrix_units)
-        trials.emplace_back(device, target, tile.tiling, columns);
+std::vector<Tiling> all_tilings(const Target& target) {
+  std::vector<Tiling> tilings;
+  for (const TermKind terms : {TermKind::ManyFloats, TermKind::HalfWeights}) {
+    for (const TileCandidate& tile : tile_candidates(terms, target, {})) {
+      if (tile.tiling.takes_halves() == (terms == TermKind::HalfWeights))
+        tilings.push_back(tile.tiling);
     }
   }
+  return tilings;
+}
+
+Rates measure_rates(const std::shared_ptr<gpu::Device>& device, const Target& target) {
+  // A software adapter would take minutes over sizes that a GPU needs to show its speed.
+  const bool software = target.unit_pace < Target().unit_pace;
+  const int64_t columns = software ? 128 : 512;
+  std::deque<ProductTrial> trials;
+  for (const Tiling& tiling : all_tilings(target))
+    trials.emplace_back(device, target, tiling,
+                        tiling.form == TileForm::Direct ? kDirectColumns : columns);
   in_parallel(trials.size(), kTuningThreads,
               [&] { return [&](size_t at) { trials[at].experiment.time(kFewestRows); }; });
+  trials.front().time_round();
+  if (!software) keep_busy(trials.front(), kWarmUp);
   for (int round = 0; round < kRounds; ++round) {
-    for (ProductTrial& trial : trials) trial.time_round();
+    for (ProductTrial& trial : trials) {
+      if (!software) keep_busy(trials.front(), kWarmUp / 25);
+      trial.time_round();
+    }
   }
   std::vector<TileTimings> timings;
   for (const ProductTrial& trial : trials) timings.push_back(trial.timings);
@@ -99,7 +126,7 @@ Rates measure_rates(const std::shared_ptr<gpu::Device>& device, const Target& ta
   const double streaming = std::max(least_microseconds(copy, rows) - overhead, overhead);
 
   Rates rates = fit_rates(timings, overhead, target.units_guessed ? 0 : target.compute_units);
-  rates.dispatch = overhead;
+  rates.dispatch = overhead / 2;  // the rest is for its timestamps
   rates.unit_bytes = 8.0 * static_cast<double>(rows * columns) / streaming / rates.compute_units;
   return rates;
 }
@@ -111,10 +138,7 @@ void apply_tuning(Tuning tuning, const std::shared_ptr<gpu::Device>& device,
   if (tuning == Tuning::Never) return;
   // Only what decides which tiles there are, so that other options find the same rates.
   Hash subject = Hash().add("rates");
-  for (const bool matrix_units : {false, compiler.target.matrix_tile > 0}) {
-    for (const TileCandidate& tile : tile_candidates(matrix_units, compiler.target, {}))
-      subject.add(tile.tiling.text());
-  }
+  for (const Tiling& tiling : all_tilings(compiler.target)) subject.add(tiling.text());
   std::optional<Rates> rates;
   if (tuning != Tuning::Again) rates = Rates::parse(device->findings().recall(subject));
   if (!rates && tuning != Tuning::IfStored) {

@@ -1,6 +1,7 @@
 #include "runtime/workspace.h"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "base/error.h"
@@ -43,16 +44,11 @@ void Workspace::prepare(const Plan& plan, std::span<const int64_t> sizes) {
       device_.write(*slots_[slot], 0, std::vector(slots_[slot]->capacity, std::byte{0xff}));
   }
   // Immediates are evaluated later, while the GPU is already at work.
-  size_t immediates = 0;
   std::vector<int32_t> uniforms(plan.uniform_bytes / 4);
   for (const Step& step : plan.steps) {
-    if (step.uniform_offset >= 0) {
+    if (step.uniform_offset >= 0)
       evaluate_parameters(step, sizes, &uniforms[step.uniform_offset / 4]);
-    } else {
-      immediates += step.parameters.size();
-    }
   }
-  parameters_.resize(immediates);
   if (!uniforms.empty()) {
     reserve(uniforms_, plan.uniform_bytes);
     device_.write(*uniforms_, 0, std::as_bytes(std::span(uniforms)));
@@ -98,11 +94,20 @@ const gpu::BindGroup* Workspace::bind(const LoadedPlan& loaded, size_t at,
   return entry.second.get();
 }
 
+void Workspace::set_first_parameter(const Step& step, int32_t* parameters, int64_t value) {
+  const auto narrow = static_cast<int32_t>(value);
+  if (step.uniform_offset >= 0) {
+    device_.write(*uniforms_, step.uniform_offset, std::as_bytes(std::span(&narrow, 1)));
+  } else {
+    *parameters = narrow;
+  }
+}
+
 void Workspace::add_paced(const Step& step, const gpu::Command& whole_step,
                           std::span<const int64_t> sizes, int32_t* parameters,
                           const std::function<void()>& flush, gpu::Pacer& pacer) {
   const int64_t groups = sizes[step.workgroups];
-  const auto work = static_cast<double>(sizes[step.work]);
+  const auto work = static_cast<double>(sizes[step.work]) / static_cast<double>(sizes[step.turns]);
   if (work > pacer.room() && !commands_.empty()) flush();
   if (work <= pacer.room() || !step.divisible) {
     commands_.push_back(whole_step);
@@ -116,12 +121,7 @@ void Workspace::add_paced(const Step& step, const gpu::Command& whole_step,
     // Only whole rows of workgroups stop at the end of a piece.
     if (count > kGroupsPerRow) count -= count % kGroupsPerRow;
     count = std::min(count, groups - first);
-    const auto start = static_cast<int32_t>(first);
-    if (step.uniform_offset >= 0) {
-      device_.write(*uniforms_, step.uniform_offset, std::as_bytes(std::span(&start, 1)));
-    } else {
-      *parameters = start;
-    }
+    set_first_parameter(step, parameters, first);
     commands_.push_back(dispatch_of(*whole_step.pipeline, *whole_step.bind_group, count));
     commands_.back().immediates = whole_step.immediates;
     commands_.back().continues = first > 0;
@@ -136,8 +136,12 @@ bool Workspace::encode(const LoadedPlan& loaded, const Situation& situation,
   const Plan& plan = loaded.plan;
   const auto limit = static_cast<size_t>(options_.max_pending_dispatches);
   size_t batch = limit > 0 ? limit : kFirstBatch;
+  size_t immediates = 0;
+  for (const Step& step : plan.steps) immediates += step.parameters.size() * sizes[step.turns];
+  parameters_.resize(immediates);
   int32_t* parameters = parameters_.data();
   commands_.clear();
+  overlap_.clear();
   if (plan.reports_faults) commands_.push_back({.target = fault_.get(), .size = 4});
   for (size_t at = 0; at < plan.steps.size(); ++at) {
     const Step& step = plan.steps[at];
@@ -146,35 +150,56 @@ bool Workspace::encode(const LoadedPlan& loaded, const Situation& situation,
     if (bindings == nullptr) return false;
     gpu::Command command =
         dispatch_of(*loaded.pipelines[step.shader], *bindings, sizes[step.workgroups]);
-    if (step.uniform_offset < 0) {
-      evaluate_parameters(step, sizes, parameters);
-      command.immediates = {parameters, step.parameters.size()};
-    }
-    if (pacer != nullptr) {
-      add_paced(step, command, sizes, parameters, flush, *pacer);
-    } else {
-      commands_.push_back(command);
-    }
-    parameters += command.immediates.size();
-    if (commands_.size() >= batch && (limit > 0 || plan.steps.size() - at > kFirstBatch)) {
-      flush();
-      if (limit == 0) batch = growth * std::min(batch, kLargestBatch);
+    // Pieces and turns are not told apart, so nothing runs beside them.
+    const bool alone = pacer != nullptr || step.repeats || sizes[step.workgroups] == 0;
+    command.overlaps = !alone && overlap_.admit(bindings_, plan.shaders[step.shader].accesses);
+    if (alone) overlap_.clear();
+    for (int64_t turn = 0; turn < sizes[step.turns]; ++turn) {
+      if (step.uniform_offset < 0) {
+        evaluate_parameters(step, sizes, parameters);
+        command.immediates = {parameters, step.parameters.size()};
+      }
+      if (turn > 0 && step.uniform_offset >= 0) flush();
+      if (turn > 0) set_first_parameter(step, parameters, turn);
+      command.continues = turn > 0;
+      if (pacer != nullptr) {
+        add_paced(step, command, sizes, parameters, flush, *pacer);
+      } else {
+        commands_.push_back(command);
+      }
+      parameters += command.immediates.size();
+      const size_t left = plan.steps.size() - at + (sizes[step.turns] - 1 - turn);
+      if (commands_.size() >= batch && (limit > 0 || left > kFirstBatch)) {
+        flush();
+        if (limit == 0) batch = growth * std::min(batch, kLargestBatch);
+      }
     }
   }
   return true;
 }
 
-void Workspace::time(const Plan& plan, const Situation& situation, std::span<const int64_t> sizes,
-                     Replayed& result) {
-  const std::vector<double> times = device_.time(commands_);
-  commands_.clear();
-  for (const Step& step : plan.steps) {
-    if (!is_needless(step, situation, sizes))
-      result.nanoseconds.emplace_back(&step, times[result.nanoseconds.size()]);
+void Workspace::time(const LoadedPlan& loaded, const Situation& situation,
+                     std::span<const int64_t> sizes, Replayed& result) {
+  std::vector<double> times;
+  const auto flush = [&] {
+    std::ranges::copy(device_.time(commands_), std::back_inserter(times));
+    commands_.clear();
+  };
+  encode(loaded, situation, sizes, kGrowth, flush);
+  flush();
+  auto next = times.begin();
+  for (const Step& step : loaded.plan.steps) {
+    if (is_needless(step, situation, sizes)) continue;
+    result.nanoseconds.emplace_back(&step, std::accumulate(next, next + sizes[step.turns], 0.0));
+    next += sizes[step.turns];
   }
 }
 
 std::vector<gpu::RecordingPtr> Workspace::record(const LoadedPlan& loaded, const Situation& guess) {
+  const auto writes_between_turns = [](const Step& step) {
+    return step.repeats && step.uniform_offset >= 0;
+  };
+  if (std::ranges::any_of(loaded.plan.steps, writes_between_turns)) return {};
   std::vector<gpu::RecordingPtr> recordings;
   const auto flush = [&] {
     if (!commands_.empty()) recordings.push_back(device_.record(commands_));
@@ -217,16 +242,16 @@ Replayed Workspace::replay(const Match& match, std::span<const gpu::BufferPtr> c
     commands_.clear();
   };
   if (options_.profile) {
-    encode(*loaded, now, match.sizes, kGrowth, [] {});
-    time(plan, now, match.sizes, result);
+    time(*loaded, now, match.sizes, result);
   } else if (paced) {
     gpu::Pacer pacer(device_, loaded->pace.per_second(target), options_.check_cancelled);
     const auto flush = [&] {
+      if (commands_.empty()) return;
       submit();
       pacer.submitted(result.last);
     };
     encode(*loaded, now, match.sizes, kGrowth, flush, &pacer);
-    if (!commands_.empty()) flush();
+    flush();
     loaded->pace.learn(work, pacer.finish());
   } else if (foreseen && !recordings.empty()) {
     commands_.clear();

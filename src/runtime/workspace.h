@@ -3,6 +3,7 @@
 
 #include "runtime/executor.h"
 #include "runtime/forecast.h"
+#include "runtime/overlap.h"
 
 namespace fuselage {
 
@@ -37,10 +38,12 @@ class Workspace {
   // guess whose buffers have never been bound.
   bool encode(const LoadedPlan& loaded, const Situation& situation, std::span<const int64_t> sizes,
               size_t growth, const std::function<void()>& flush, gpu::Pacer* pacer = nullptr);
-  // Adds the step to batches that suit the pacer, in pieces if it is too long for one.
+  // For a step's next piece or turn. Those before it must be submitted, if they have uniforms.
+  void set_first_parameter(const Step& step, int32_t* parameters, int64_t value);
+  // Adds a turn of the step to batches that suit the pacer, in pieces if it is too long for one.
   void add_paced(const Step& step, const gpu::Command& whole_step, std::span<const int64_t> sizes,
                  int32_t* parameters, const std::function<void()>& flush, gpu::Pacer& pacer);
-  void time(const Plan& plan, const Situation& situation, std::span<const int64_t> sizes,
+  void time(const LoadedPlan& loaded, const Situation& situation, std::span<const int64_t> sizes,
             Replayed& result);
   std::vector<gpu::RecordingPtr> record(const LoadedPlan& loaded, const Situation& guess);
 
@@ -57,6 +60,7 @@ class Workspace {
   std::vector<int32_t> parameters_;
   std::vector<gpu::Binding> bindings_;
   std::vector<gpu::Command> commands_;
+  Overlap overlap_;
 };
 
 }  // namespace fuselage

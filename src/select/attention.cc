@@ -3,6 +3,7 @@
 #include "graph/bindings.h"
 #include "kernels/attention/blocks.h"
 #include "kernels/attention/decode.h"
+#include "kernels/fragments.h"
 #include "select/selector.h"
 
 namespace fuselage {
@@ -36,6 +37,18 @@ std::vector<Blocks> block_candidates(DType dtype, const Attention& a, const Targ
   std::vector<Blocks> blocks;
   const int unit = target.matrix_tile;
   const bool halves = dtype == DType::F16 || (dtype == DType::F32 && target.f16_products);
+  if (halves && target.has_open_fragments()) {
+    // Two fragments of queries halve the reads of workgroup memory, while registers last.
+    const int64_t depth = std::max(a.depth.hint(), a.value_depth.hint());
+    const std::array large = depth <= 64   ? std::array{4, 2, 64}
+                             : depth <= 96 ? std::array{4, 2, 32}
+                                           : std::array{8, 1, 64};
+    for (const auto& [subgroups, units, keys] : {large, {kSubgroups, 1, 32}}) {
+      blocks.push_back({true, subgroups * units * fragment_rows(target), keys,
+                        round_up(a.depth, 16), round_up(a.value_depth, 16),
+                        subgroups * target.subgroup_size, true});
+    }
+  }
   if (halves && unit > 0 && target.subgroup_size >= unit) {
     for (const int keys : {2 * fewest_matrix_keys(target), fewest_matrix_keys(target)}) {
       const int64_t sums = (a.value_depth.hint() + keys) * unit / target.subgroup_size;
@@ -53,6 +66,11 @@ std::vector<Blocks> block_candidates(DType dtype, const Attention& a, const Targ
 }
 
 Dim pays(const Blocks& blocks, const Attention& a, const Target& target) {
+  if (blocks.open_fragments) {
+    if (blocks.queries == kSubgroups * fragment_rows(target)) return 1;
+    return at_least(a.batch * a.queries, blocks.queries * target.groups_to_fill(2)) *
+           at_least(a.queries, 3 * blocks.queries);
+  }
   // Short blocks of keys let more workgroups share a compute unit, which pays when there are
   // enough.
   if (blocks.matrix_units)
@@ -175,6 +193,7 @@ Value select_attention(Value node, Selector& s) {
 
   Attention lone = a;
   lone.queries = 1;
+  lone.survey = nullptr;
   const Dim one = form == "decode" ? 1 : decodes(*node.node()) ? at_least(1, a.queries) : 0;
   return s.either(node, {{one, [&] { return for_one_query(node.dtype(), lone, s); }},
                          {1 - one, [&] { return in_blocks(node, a, blocks, s); }}});

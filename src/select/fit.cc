@@ -7,6 +7,8 @@ namespace fuselage {
 namespace {
 
 constexpr int kMostResident = 6;
+// Where latency explains the times as well, this keeps the rate near one that was seen.
+constexpr double kMostHiddenRate = 4;
 constexpr int kMostComputeUnits = 320;
 
 struct Fit {
@@ -33,6 +35,7 @@ Fit descend(const TileTimings& timings, double overhead, int compute_units, Tile
       for (const double change : {factor, 1 / factor}) {
         TileRate changed = best.speed;
         changed.*number *= change;
+        if (changed.rate > kMostHiddenRate * start.rate) continue;
         if (const Fit tried = judge(changed); tried.error < best.error) best = tried;
       }
     }
@@ -79,7 +82,7 @@ Rates fit_rates(std::span<const TileTimings> timings, double overhead, int compu
     const TileRate speed = fit_tile(tile, overhead, rates.compute_units).speed;
     rates.tiles[tile.tiling.text()] = speed;
     for (const auto& [work, time] : tile.microseconds) {
-      double& peak = quickest[tile.tiling.matrix_units ? 1 : 0];
+      double& peak = quickest[tile.tiling.matrix_units() ? 1 : 0];
       peak = std::max(peak, static_cast<double>(work.rows * work.columns * work.depth) / time);
     }
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "kernels/matmul/thin.h"
 #include "primitives/reduce.h"
 #include "select/selector.h"
 #include "select/tiling.h"
@@ -12,6 +13,10 @@ namespace {
 constexpr int kMaxVectorCount = 4;
 constexpr int64_t kExactInFloat = int64_t{1} << 24;
 constexpr int64_t kDepthAlignment = 64;
+constexpr int64_t kMostPackedWeights =
+    1 << 26;  // more are often an embedding's too, and would be held twice
+constexpr int64_t kManyTerms = 128;
+constexpr int64_t kFewestThinWeights = 1 << 17;  // with fewer, latency counts and not traffic
 
 // Cuts the depth into `count` shares, which become a batch.
 std::vector<Operand> split_depth(Value product, const ProductSizes& sizes, Type type,
@@ -69,36 +74,116 @@ Value in_exact_halves(Value product) {
 }
 
 // The sum of the splits fuses into whatever reads it, unless it is one of several variants.
-Value in_splits(Value product, const TileChoice& choice, Selector& s) {
-  const ProductSizes& sizes = choice.sizes;
-  const Dim& splits = choice.splits;
+Value in_splits(Value product, const KernelPtr& kernel, int slab, const ProductSizes& sizes,
+                const Dim& splits, int64_t most_splits, Selector& s) {
   const Type type = compute_type(product.dtype());
-  const Dim share = ceil_div(sizes.depth, choice.tiling.depth * splits) * choice.tiling.depth;
-  const Value partial = s.scratch(s.graph.apply(tiled_product(choice.tiling),
-                                                type == Type::F32 ? DType::F32 : product.dtype(),
-                                                {sizes.batch * splits, sizes.rows, sizes.columns},
-                                                split_depth(product, sizes, type, splits, share)));
+  const Dim share = ceil_div(sizes.depth, slab * splits) * slab;
+  const Value partial =
+      s.scratch(s.graph.apply(kernel, type == Type::F32 ? DType::F32 : product.dtype(),
+                              {sizes.batch * splits, sizes.rows, sizes.columns},
+                              split_depth(product, sizes, type, splits, share)));
   return s.graph.map(product.dtype(), product.shape(), [&](const Index& i) {
     Expr sum = partial.at({i[0] * splits, i[1], i[2]});
-    for (int split = 1; split < choice.most_splits; ++split)
+    for (int split = 1; split < most_splits; ++split)
       sum = sum + partial.at({i[0] * splits + split, i[1], i[2]}, Expr(split) < splits);
     return sum;
   });
 }
 
-Value in_tiles(Value product, Selector& s) {
-  const bool halves = as<Product>(*product.node())->terms.half_operands ||
-                      (product.dtype() == DType::F32 && s.target.f16_products);
-  const bool matrix_units = halves && is_float(product.dtype()) && s.target.matrix_tile > 0;
+// Whether a node is made of weights that a copy in f16 would not enlarge.
+bool is_plain_weight(const Node& node) {
+  if (node.kind != Node::Kind::Map) return node.constant && bit_width(node.dtype) >= 16;
+  return node.constant && std::ranges::all_of(loads_of(node), [](const Expr& load) {
+           return is_plain_weight(*load->node);
+         });
+}
+
+bool has_plain_weights(Value product) {
+  const Operand& right = product->operands[1];
+  const Dim count = right.extents[1] * right.extents[2];
+  if (!count.is_constant() || count < kFewestThinWeights || count > kMostPackedWeights)
+    return false;
+  const Index i = coordinates(right.extents);
+  if (!right.at({0, i[1], i[2]}).same_as(right.at(i))) return false;
+  const Value matrix =
+      product.graph().map(DType::F16, part(right.extents, 1),
+                          [&](const Index& at) { return right.at({0, at[0], at[1]}); });
+  return is_plain_weight(*matrix.node());
+}
+
+// The same product, with its weights in blocks that a subgroup reads at once.
+Value with_packed_weights(Value product) {
+  constexpr int kColumns = 8;
+  constexpr int kDepths = 32;
+  const ProductSizes sizes = sizes_of(*product.node());
+  const Value packed = product.graph().map(
+      DType::F16,
+      {ceil_div(sizes.columns, kColumns), ceil_div(sizes.depth, kDepths), kColumns, kDepths},
+      [&](const Index& i) {
+        const Expr k = i[1] * kDepths + i[3];
+        const Expr n = i[0] * kColumns + i[2];
+        return product->operands[1].at({0, k, n}, (k < sizes.depth) & (n < sizes.columns));
+      },
+      Placement::Stored);
+  return multiply(
+      product.graph(), product.dtype(), sizes, elements_of(product->operands[0]),
+      [&](const Expr&, const Expr& k, const Expr& n) {
+        return packed.at({n / kColumns, k / kDepths, n % kColumns, k % kDepths});
+      },
+      as<Product>(*product.node())->terms);
+}
+
+TermKind kind_of_terms(Value product, const Target& target) {
+  if (!is_float(product.dtype())) return TermKind::Plain;
+  if (as<Product>(*product.node())->terms.half_operands ||
+      (product.dtype() == DType::F32 && target.f16_products))
+    return has_plain_weights(product) ? TermKind::HalfWeights : TermKind::Halves;
+  const Dim depth = sizes_of(*product.node()).depth;
+  return depth.is_constant() && depth >= kManyTerms ? TermKind::ManyFloats : TermKind::Plain;
+}
+
+Value in_tiles(Value product, const std::vector<TileChoice>& choices, Selector& s) {
   std::vector<Selector::Alternative> alternatives;
-  for (const TileChoice& choice : choose_tiles(sizes_of(*product.node()), matrix_units, s)) {
+  for (const TileChoice& choice : choices) {
     alternatives.push_back({choice.when, [&, choice] {
-                              if (!choice.splits.is(1)) return in_splits(product, choice, s);
-                              return s.graph.apply(tiled_product(choice.tiling), product.dtype(),
-                                                   product.shape(), product->operands);
+                              const KernelPtr kernel = tiled_product(choice.tiling);
+                              if (choice.splits.is(1))
+                                return s.graph.apply(kernel, product.dtype(), product.shape(),
+                                                     product->operands);
+                              return in_splits(product, kernel, choice.tiling.depth, choice.sizes,
+                                               choice.splits, choice.most_splits, s);
                             }});
   }
   return s.either(product, std::move(alternatives));
+}
+
+bool suits_thin_kernel(Value product) {
+  const ProductSizes sizes = sizes_of(*product.node());
+  return is_float(product.dtype()) && sizes.columns.is_constant() && sizes.depth.is_constant() &&
+         sizes.columns > kMaxVectorCount;
+}
+
+// Workgroups get narrower until there are enough of them, and then share out the depth too.
+Value as_thin(Value product, Selector& s) {
+  const ProductSizes sizes = sizes_of(*product.node());
+  const int rows = static_cast<int>(std::min<int64_t>(
+      sizes.rows.is_constant() ? sizes.rows.hint() : kMaxVectorCount, kMaxVectorCount));
+  const int width = bit_width(product.dtype()) == 16 && sizes.columns.surely_multiple_of(8) ? 8 : 4;
+  const int64_t vectors = sizes.batch.typical() * ceil_div(sizes.columns, width).hint();
+  const int64_t steps = ceil_div(sizes.depth, kThinStep).hint();
+  const int64_t wanted = s.target.groups_to_fill(2);
+  int64_t lanes = 8;
+  while (lanes < 64 && 2 * lanes <= steps && vectors * lanes / kThinThreads < wanted) lanes *= 2;
+  lanes = s.number("thin.lanes", {8, 16, 32, 64}, lanes);
+  int64_t splits = 1;
+  while (splits < 8 && 8 * splits * lanes <= steps &&
+         vectors * lanes / kThinThreads * splits < wanted)
+    splits *= 2;
+  splits = s.number("thin.splits", {1, 2, 4, 8}, splits);
+  const KernelPtr kernel = thin_product({rows, width, static_cast<int>(lanes)});
+  if (splits == 1)
+    return s.graph.apply(kernel, product.dtype(), product.shape(), product->operands);
+  return in_splits(product, kernel, kThinStep, sizes, splits, splits, s);
 }
 
 }  // namespace
@@ -111,6 +196,9 @@ Value select_product(Value node, Selector& s) {
     forms.emplace_back(form);
     if (better) preferred = form;
   };
+  if (suits_thin_kernel(node) && sizes.rows.typical() <= kMaxVectorCount)
+    offer("thin", sizes.depth * sizes.columns >= kFewestThinWeights);
+  const bool thin_for_few = preferred == "thin";
   if (bit_width(node.dtype()) < 64) {
     // Rows that are only a batch are often few, but need not be.
     offer("tiles", (sizes.rows.typical() > kMaxVectorCount || !sizes.rows.is_constant()) &&
@@ -130,10 +218,15 @@ Value select_product(Value node, Selector& s) {
   }
   if (form == "exact halves") return in_exact_halves(node);
   if (form == "reduction") return as_reduction(node);
+  if (form == "thin") return as_thin(node, s);
+  const std::vector<TileChoice> tiles = choose_tiles(sizes, kind_of_terms(node, s.target), s);
+  const auto direct = [](const TileChoice& c) { return c.tiling.form == TileForm::Direct; };
+  if (std::ranges::any_of(tiles, direct)) node = with_packed_weights(node);
   const bool batch_only = !sizes.rows.is_constant() && sizes.rows.typical() <= kMaxVectorCount;
   const Dim few = batch_only ? at_least(kMaxVectorCount, sizes.rows) : 0;
-  return s.either(node, {{few, [&] { return as_reduction(node); }},
-                         {1 - few, [&] { return in_tiles(node, s); }}});
+  return s.either(node,
+                  {{few, [&] { return thin_for_few ? as_thin(node, s) : as_reduction(node); }},
+                   {1 - few, [&] { return in_tiles(node, tiles, s); }}});
 }
 
 }  // namespace fuselage

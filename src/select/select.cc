@@ -1,6 +1,7 @@
 #include "select/select.h"
 
 #include "base/error.h"
+#include "kernels/attention/survey.h"
 #include "kernels/linear_attention/linear_attention.h"
 #include "kernels/map/map.h"
 #include "kernels/reduce/reduce.h"
@@ -55,6 +56,7 @@ Value select_one(Value value, Selector& s) {
     return s.use(value, ragged_reduce_kernel(ragged->reducer));
   if (const auto* attention = as<StateAttention>(node))
     return s.use(value, linear_attention_kernel(*attention));
+  if (const auto* survey = as<MaskSurvey>(node)) return s.use(value, mask_survey_kernel(*survey));
   if (const auto* noise = as<Noise>(node)) return s.use(value, map_kernel(noise->describe()));
   fail(ErrorKind::Internal, "no kernel computes {}", node.primitive->describe());
 }

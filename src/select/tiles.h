@@ -6,6 +6,8 @@
 
 namespace fuselage {
 
+inline constexpr int64_t kMostDirectRows = 512;
+
 struct ProductWork {
   int64_t batch;
   int64_t rows;
@@ -22,8 +24,15 @@ struct TileCandidate {
                       const Rates& rates) const;
 };
 
-// Those that fit the device: on matrix units if that is asked for and any does.
-std::vector<TileCandidate> tile_candidates(bool matrix_units, const Target& target,
+enum class TermKind : uint8_t {
+  Plain,
+  Halves,
+  HalfWeights,  // the right operand is constant, and so can be laid out to suit
+  ManyFloats,   // enough of them that their sum hides the rounding of thirds
+};
+
+// Those that fit the device.
+std::vector<TileCandidate> tile_candidates(TermKind terms, const Target& target,
                                            const Rates& rates);
 
 }  // namespace fuselage

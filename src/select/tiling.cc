@@ -155,8 +155,8 @@ std::vector<TileChoice> for_varying_sizes(const ProductSizes& sizes, const Dim& 
 
 }  // namespace
 
-std::vector<TileChoice> choose_tiles(const ProductSizes& sizes, bool matrix_units, Selector& s) {
-  std::vector<TileCandidate> tiles = tile_candidates(matrix_units, s.target, s.rates);
+std::vector<TileChoice> choose_tiles(const ProductSizes& sizes, TermKind terms, Selector& s) {
+  std::vector<TileCandidate> tiles = tile_candidates(terms, s.target, s.rates);
   if (s.rates.tiles.empty() && s.is_forced("product.rates", "reversed")) {
     for (size_t at = 0; at < tiles.size() / 2; ++at)
       std::swap(tiles[at].speed, tiles[tiles.size() - 1 - at].speed);

@@ -16,6 +16,6 @@ struct TileChoice {
 };
 
 // One for fixed sizes. Otherwise as many as repay the time that compiling them takes.
-std::vector<TileChoice> choose_tiles(const ProductSizes& sizes, bool matrix_units, Selector& s);
+std::vector<TileChoice> choose_tiles(const ProductSizes& sizes, TermKind terms, Selector& s);
 
 }  // namespace fuselage

@@ -60,7 +60,7 @@ def test_the_report_describes_a_split_graph(tmp_path):
 def repeated_runs():
     devices = register()[:1]
     session = create_session(devices, CHAIN)
-    for size in (5000, 1_500_000):
+    for size in (5000, 600_000):  # two chunks to read, and too little work to be fed in batches
 
         def run(size=size):
             np.testing.assert_array_equal(session.run(None, {"x": ramp(size)})[0], 10 * ramp(size))

@@ -36,7 +36,7 @@ struct Imagined {
   }
 
   int units;
-  std::vector<TileCandidate> tiles = tile_candidates(false, {}, {});
+  std::vector<TileCandidate> tiles = tile_candidates(TermKind::Plain, {}, {});
   std::vector<TileTimings> timings;
 };
 
@@ -45,7 +45,7 @@ TEST(Fit, RecoversTheQuickestTileOfAnUnknownDevice) {
   const Rates rates =
       Rates::parse(fit_rates(device.timings, kOverhead, 0).text()).value_or(Rates());
   ASSERT_NEAR(rates.compute_units, device.units, 2);
-  const std::vector<TileCandidate> tuned = tile_candidates(false, {}, rates);
+  const std::vector<TileCandidate> tuned = tile_candidates(TermKind::Plain, {}, rates);
   for (const ProductWork& work : {ProductWork{1, 50, 300, 700},
                                   {12, 128, 64, 64},
                                   {1, 3000, 2000, 2000},

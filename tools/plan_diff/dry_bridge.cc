@@ -31,6 +31,11 @@ FbAdapterInfo described_device(std::string_view name) {
   info.max_binding_bytes = nvidia ? 2048 * kMiB - 4 : 128 * kMiB;
   info.subgroup_min = info.subgroup_max = nvidia ? 32 : 8;
   info.matrix_tile = nvidia ? 16 : 8;
+  if (nvidia) {
+    std::strcpy(info.name, "H200, described");
+    info.vendor_id = 0x10DE;
+    info.whole_matrices = info.bfloat16_matrices = 1;
+  }
   info.max_storage_buffers = nvidia ? 524288 : 48;
   info.max_workgroup_bytes = nvidia ? 49152 : 32768;
   info.max_workgroup_threads = 1024;

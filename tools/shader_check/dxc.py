@@ -30,6 +30,10 @@ def runner() -> Path:
     if not program.exists() or program.stat().st_mtime < SOURCE.stat().st_mtime:
         # Wine's libraries need it, and only a real installation puts it among them.
         shutil.copy(_wine() / "x86_64-w64-mingw32/lib/zlib1.dll", program.parent)
+        # Debian's script of that name looks only in /usr.
+        server = _wine() / "lib/wine/wineserver"
+        server.unlink()
+        server.symlink_to("wineserver64")
         (FOLDER / "prefix").mkdir(exist_ok=True)
         windows = _wine() / "lib/x86_64-linux-gnu/wine/x86_64-windows"
         bare = ("-ffreestanding", "-fno-stack-protector", "-fno-asynchronous-unwind-tables")
@@ -49,7 +53,6 @@ def _run(folder: Path, requests: str) -> str:
     wine = _wine()
     env = {
         "LD_LIBRARY_PATH": str(wine / "lib/x86_64-linux-gnu"),
-        "WINESERVER": str(wine / "lib/wine/wineserver64"),
         "WINEPREFIX": str(FOLDER / "prefix"),
         "WINEDEBUG": "-all",
         # DXC needs nothing of the Windows folder that wineboot takes many seconds to make.

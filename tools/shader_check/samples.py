@@ -20,6 +20,18 @@ SAMPLES = {
     "softmax": ("float[8,1001] x", "Softmax(x)"),
     "product": ("float16[40,72] a, float16[72,56] b", "MatMul(a, b)"),
     "product-f32": ("float[40,72] a, float[56,72] b", "Gemm<transB=1>(a, b)"),
+    "product-large": ("float16[4096,1024] a, float16[1024,4096] b", "MatMul(a, b)"),
+    "product-large-f32": ("float[2048,512] a, float[512,2048] b", "MatMul(a, b)"),
+    "product-direct": ("float16[16,2048] a, float16[2048,4096] ones", "MatMul(a, ones)"),
+    "product-thin": ("float16[3,512] a, float16[512,512] b", "MatMul(a, b)"),
+    "attention-masked": (
+        "float16[1,300,64] q, float16[1,1,300,300] m",
+        'com.microsoft.MultiHeadAttention<num_heads=2>(q, q, q, "", "", m)',
+    ),
+    "recurrence-wide": (
+        "float[5,1,256] x, float[1,1024,256] w",
+        "LSTM<hidden_size=256>(x, w, w)",
+    ),
     "grouped": ("float16[1,8,300,448] x, float16[8,4,3,3] w", "Conv<group=2>(x, w)"),
     "few-filters": ("float16[1,16,80,96] x, float16[3,16,3,3] w", "Conv(x, w)"),
     "attention": ("float16[1,40,64] q, float16[1,40,64] k", ATTENTION),
@@ -60,7 +72,7 @@ def make_case(name: str) -> Case:
         tensor = value.type.tensor_type
         dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
         ones = np.ones([size.dim_value for size in tensor.shape.dim], dtype)
-        if value.name == "one":
+        if value.name in ("one", "ones"):
             model.graph.initializer.append(onnx.numpy_helper.from_array(ones, value.name))
             model.graph.input.remove(value)
         else:

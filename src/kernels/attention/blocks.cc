@@ -4,10 +4,15 @@
 
 #include "base/error.h"
 #include "graph/math.h"
-#include "kernels/writer.h"
+#include "kernels/fragments.h"
+#include "primitives/mask_survey.h"
 
 namespace fuselage {
 namespace {
+
+const char* name_of(const Blocks& blocks) {
+  return blocks.open_fragments ? "registers" : blocks.matrix_units ? "matrix" : "plain";
+}
 
 class FusedAttention : public Kernel {
  public:
@@ -17,8 +22,7 @@ class FusedAttention : public Kernel {
     return fmt::format("attention {}, zeroing {}", blocks_.text(), static_cast<int>(zeroing_));
   }
   std::optional<Hash> settings() const override {
-    const auto& [matrix_units, queries, keys, depth, value_depth, threads] = blocks_;
-    return hash_of(describe(), matrix_units, queries, keys, depth, value_depth, threads);
+    return hash_of(describe(), blocks_.depth, blocks_.value_depth, blocks_.threads);
   }
 
   void generate(KernelWriter& kernel) const override {
@@ -30,30 +34,16 @@ class FusedAttention : public Kernel {
     write_loader(kernel, "load_key", kKey, key_blocks * blocks_.keys, blocks_.depth);
     write_loader(kernel, "load_value", kValue, key_blocks * blocks_.keys, blocks_.value_depth);
 
-    const Signature scores{
-        {shape[0], query_blocks * blocks_.queries, key_blocks * (blocks_.keys / 4)}, Type::F32, 4};
-    kernel.function("score", scores, Type::F32, 4, [&](const Index& p, int lane) {
-      const Expr key = p[2] * 4 + lane;
-      const Index at = {p[0], min(p[1], shape[1] - 1), key};
-      const Expr visible = (key >= kernel.read(kFirstKey, {at[0], at[1]})) &
-                           (key < kernel.read(kEndKey, {at[0], at[1]}));
-      return select(visible, kernel.read(kScore, at, key < keys, {scores.value(lane)}), -kInfinity);
-    });
-    const auto key_block = [&](const Index& p, int lane) {
-      const Expr last_query = min((p[1] + 1) * blocks_.queries, shape[1]) - 1;
-      return lane == 0
-                 ? kernel.read(kFirstKey, {p[0], p[1] * blocks_.queries}) / blocks_.keys
-                 : (kernel.read(kEndKey, {p[0], last_query}) + blocks_.keys - 1) / blocks_.keys;
-    };
-    kernel.function("visible_blocks", {{shape[0], query_blocks}}, Type::U32, 2, key_block);
+    write_scores(kernel, query_blocks, key_blocks);
+    write_ranges(kernel, query_blocks);
     kernel.function("sink", {{shape[0]}}, Type::F32, 1,
                     [&](const Index& p, int) { return kernel.read(kSink, {p[0]}); });
-    const Signature result{
-        {shape[0], query_blocks * blocks_.queries, blocks_.value_depth / width()},
-        Type::F32,
-        width()};
-    kernel.store("store", result, width(), [&](const Index& p, int lane) {
-      const Expr column = p[2] * width() + lane;
+    const int stored = blocks_.open_fragments ? 4 : width();
+    const Signature result{{shape[0], query_blocks * blocks_.queries, blocks_.value_depth / stored},
+                           Type::F32,
+                           stored};
+    kernel.store("store", result, stored, [&](const Index& p, int lane) {
+      const Expr column = p[2] * stored + lane;
       return Element{flatten(Index{p[0], p[1], column}, shape), result.value(lane),
                      (p[1] < shape[1]) & (column < shape[2])};
     });
@@ -67,35 +57,107 @@ class FusedAttention : public Kernel {
     kernel.set("KEY_LOADS", ceil_div(blocks_.keys * blocks_.depth / width(), blocks_.threads));
     kernel.set("ZEROING", static_cast<int>(zeroing_));
     if (blocks_.matrix_units) {
-      const int unit = kernel.target().matrix_tile;
-      const int parts = kernel.target().subgroup_size / unit;
-      const bool causal = (kernel.operand(kEndKey).body->vars & 2) != 0;  // the query's coordinate
-      kernel.set("CAUSAL", static_cast<int>(causal));
-      if (causal) kernel.set("BATCH", shape[0]);
-      kernel.set("UNIT", unit);
-      kernel.set("PARTS", parts);
-      kernel.set("DEPTH_UNITS", blocks_.depth / unit);
-      kernel.set("KEY_UNITS", blocks_.keys / unit);
-      kernel.set("KEY_OCTETS", blocks_.keys / 8 / parts);
-      // The result is drained through the scores' memory, in rounds that fit it.
-      int round = blocks_.keys / unit;
-      while (blocks_.value_depth / unit % round != 0 || round * unit % (8 * parts) != 0) --round;
-      kernel.set("ROUND_UNITS", round);
-      kernel.set("ROUNDS", blocks_.value_depth / unit / round);
-      kernel.set("ROUND_OCTETS", round * unit / 8 / parts);
-      kernel.set("QUERY_LOADS", ceil_div(blocks_.queries * blocks_.depth / 8, blocks_.threads));
-      kernel.set("VALUE_LOADS", ceil_div(blocks_.keys * blocks_.value_depth / 8, blocks_.threads));
-      kernel.use_matrix_units();
+      set_units(kernel);
     } else {
       kernel.set("ROWS", blocks_.queries / 16);
       kernel.set("QUADS", blocks_.value_depth / 32);
     }
-    kernel.launch(blocks_.matrix_units ? "attention/matrix.wgsl" : "attention/plain.wgsl",
-                  shape[0] * query_blocks);
+    kernel.launch(fmt::format("attention/{}.wgsl", name_of(blocks_)), shape[0] * query_blocks);
   }
 
  private:
   int width() const { return blocks_.matrix_units ? 8 : 4; }
+
+  static bool is_surveyed(const KernelWriter& kernel) {
+    return kernel.node().operands.size() > kSurvey;
+  }
+
+  void set_units(KernelWriter& kernel) const {
+    const Target& target = kernel.target();
+    const int unit = blocks_.open_fragments ? kFragmentColumns : target.matrix_tile;
+    // Bit 1 is the query's coordinate.
+    const bool causal = (kernel.operand(kEndKey).body->vars & 2) != 0 || is_surveyed(kernel);
+    kernel.set("CAUSAL", static_cast<int>(causal));
+    if (causal) kernel.set("BATCH", kernel.node().shape[0]);
+    kernel.set("DEPTH_UNITS", blocks_.depth / unit);
+    kernel.set("KEY_UNITS", blocks_.keys / unit);
+    kernel.set("QUERY_LOADS", ceil_div(blocks_.queries * blocks_.depth / 8, blocks_.threads));
+    kernel.set("VALUE_LOADS", ceil_div(blocks_.keys * blocks_.value_depth / 8, blocks_.threads));
+    if (blocks_.open_fragments) {
+      kernel.set("ROW_UNITS",
+                 blocks_.queries * target.subgroup_size / blocks_.threads / fragment_rows(target));
+      kernel.set("VALUE_UNITS", blocks_.value_depth / unit);
+      return use_open_fragments(kernel);
+    }
+    const int parts = target.subgroup_size / unit;
+    kernel.set("UNIT", unit);
+    kernel.set("PARTS", parts);
+    kernel.set("KEY_OCTETS", blocks_.keys / 8 / parts);
+    // The result is drained through the scores' memory, in rounds that fit it.
+    int round = blocks_.keys / unit;
+    while (blocks_.value_depth / unit % round != 0 || round * unit % (8 * parts) != 0) --round;
+    kernel.set("ROUND_UNITS", round);
+    kernel.set("ROUNDS", blocks_.value_depth / unit / round);
+    kernel.set("ROUND_OCTETS", round * unit / 8 / parts);
+    kernel.use_matrix_units();
+  }
+
+  void write_scores(KernelWriter& kernel, const Dim& query_blocks, const Dim& key_blocks) const {
+    const Shape& extents = kernel.operand(kScore).extents;
+    const Signature scores{
+        {extents[0], query_blocks * blocks_.queries, key_blocks * (blocks_.keys / 4)},
+        Type::F32,
+        4};
+    const auto score = [&](AttentionOperand operand, const Index& p, int lane) {
+      const Expr key = p[2] * 4 + lane;
+      return kernel.read(operand, {p[0], min(p[1], extents[1] - 1), key},
+                         operand == kScore ? key < extents[2] : true, {scores.value(lane)});
+    };
+    kernel.function("score", scores, Type::F32, 4, [&](const Index& p, int lane) {
+      const Expr key = p[2] * 4 + lane;
+      const Index query = {p[0], min(p[1], extents[1] - 1)};
+      const Expr visible =
+          (key >= kernel.read(kFirstKey, query)) & (key < kernel.read(kEndKey, query));
+      return select(visible, score(kScore, p, lane), -kInfinity);
+    });
+    if (!blocks_.open_fragments) return;
+    kernel.function("clear_score", scores, Type::F32, 4, [&](const Index& p, int lane) {
+      return score(is_surveyed(kernel) ? kClearScore : kScore, p, lane);
+    });
+  }
+
+  // The blocks of keys that any of a block of queries sees, and those that all see whole and
+  // unmasked.
+  void write_ranges(KernelWriter& kernel, const Dim& query_blocks) const {
+    const Shape& shape = kernel.node().shape;
+    const auto limit = [&](const Index& p, bool is_end, bool for_all) {
+      // Whether the greatest of the queries' limits counts, which is also the last query's.
+      const bool greatest = is_end != for_all;
+      const Expr query =
+          greatest ? min((p[1] + 1) * blocks_.queries, shape[1]) - 1 : p[1] * blocks_.queries;
+      Expr key = cast(Type::I32, kernel.read(is_end ? kEndKey : kFirstKey, {p[0], query}));
+      if (is_surveyed(kernel)) {
+        const int field = (for_all ? kFirstClear : kFirstVisible) + (is_end ? 1 : 0);
+        Expr surveyed;
+        for (int offset = 0; offset < blocks_.queries; offset += kSurveyedQueries) {
+          const Expr tile = min(p[1] * blocks_.queries + offset, shape[1] - 1) / kSurveyedQueries;
+          const Expr own = kernel.read(kSurvey, {p[0], tile, field});
+          surveyed = offset == 0 ? own : greatest ? max(surveyed, own) : min(surveyed, own);
+        }
+        key = is_end ? min(key, surveyed) : max(key, surveyed);
+      }
+      return (cast(Type::U32, key) + (greatest ? blocks_.keys - 1 : 0)) / blocks_.keys;
+    };
+    const Signature block{{shape[0], query_blocks}};
+    kernel.function("visible_blocks", block, Type::U32, 2,
+                    [&](const Index& p, int lane) { return limit(p, lane == 1, false); });
+    if (!blocks_.open_fragments) return;
+    // Two copies of a score that reads memory would compile for longer, and be no quicker.
+    const bool pays = is_surveyed(kernel) || !kernel.operand(kScore).body->reads_memory;
+    kernel.function("clear_blocks", block, Type::U32, 2, [&](const Index& p, int lane) {
+      return pays ? limit(p, lane == 1, true) : zero(Type::U32);
+    });
+  }
 
   void write_loader(KernelWriter& kernel, const char* name, int operand, const Dim& lines,
                     int depth) const {
@@ -123,12 +185,14 @@ class FusedAttention : public Kernel {
 int Blocks::workgroup_bytes() const {
   if (!matrix_units)
     return (queries * (depth + 4 + 36 + 8) + keys * (std::max(depth, value_depth) + 4)) * 4;
+  if (open_fragments) return std::max(queries * (depth + 8), keys * (depth + value_depth + 16)) * 2 + 16;
   const int block = keys * (depth + value_depth + 16) + queries * (keys + 8);
   return std::max(queries * (depth + 8), block) * 2 + queries * (keys + 4) * 4 + 16;
 }
 
 std::string Blocks::text() const {
-  return fmt::format("{} {}x{}", matrix_units ? "matrix" : "plain", queries, keys);
+  return fmt::format("{} {}x{}", name_of(*this), queries, keys) +
+         (open_fragments ? fmt::format(" threads {}", threads) : "");
 }
 
 KernelPtr block_attention_kernel(const Blocks& blocks, Zeroing zeroing) {

@@ -14,6 +14,7 @@ struct Blocks {
   int depth;  // both padded
   int value_depth;
   int threads;
+  bool open_fragments = false;
 
   int workgroup_bytes() const;
   std::string text() const;

@@ -31,19 +31,7 @@ fn put_line(item: u32, loaded: vec4<u32>) {
 @compute @workgroup_size(${THREADS})
 fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32,
         @builtin(subgroup_id) subgroup: u32, @builtin(subgroup_invocation_id) lane: u32) {
-  // Spelled out: the validator takes any call as non-uniform, which matrix operations forbid.
-  let group = id.y * ${GROUPS_PER_ROW} + id.x + ${FIRST_GROUP};
-  if (group >= ${GROUPS}) {
-    return;
-  }
-#if CAUSAL
-  // The last queries of every head go first, as they have the most keys.
-  let batch = group % ${BATCH};
-  let query_block = ${QUERY_BLOCKS} - 1 - group / ${BATCH};
-#else
-  let batch = group / ${QUERY_BLOCKS};
-  let query_block = group % ${QUERY_BLOCKS};
-#end
+#include attention/start.wgsl
   let top = subgroup * ${UNIT};
   let row = top + lane % ${UNIT};
   let query = query_block * ${QUERIES} + row;

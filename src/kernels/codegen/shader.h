@@ -24,7 +24,8 @@ struct Shader {
   bool divisible = false;
   Dim groups;
   Dim work;
-  Dim when = 1;  // 0 in the runs that leave it out
+  Dim turns = 1;  // how often it is dispatched; unless that is 1, parameter 0 counts them
+  Dim when = 1;   // 0 in the runs that leave it out
 };
 
 }  // namespace fuselage

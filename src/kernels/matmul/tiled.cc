@@ -1,16 +1,31 @@
 #include "kernels/matmul/tiled.h"
 
 #include <algorithm>
+#include <array>
 
 #include "base/error.h"
-#include "kernels/writer.h"
-#include "primitives/product.h"
+#include "kernels/fragments.h"
+#include "kernels/matmul/operands.h"
 
 namespace fuselage {
 namespace {
 
 // A thread holds this many words of the epilogue's reads for each of its stores, all at once.
 constexpr int kEpilogueWords = 4;
+constexpr int kChunk = 32;  // the depths that a quad of lanes holds as one vector each
+
+const char* name_of(TileForm form) {
+  return std::array{"plain", "matrix", "direct", "thirds"}.at(static_cast<size_t>(form));
+}
+
+// The vectors of workgroup memory that a slab of the left operand takes in direct.wgsl.
+int stage_vectors(const Tiling& tiling) { return tiling.depth / kChunk * (tiling.rows * 4 + 4); }
+
+// An imitation passes each subgroup's right operand through workgroup memory after all.
+int spare_vectors(const Tiling& tiling, const Target& target) {
+  const bool imitated = target.fragments == Fragments::Imitated;
+  return tiling.form == TileForm::Direct && imitated ? 64 * tiling.parts() : 0;
+}
 
 class TiledProduct : public Kernel {
  public:
@@ -26,32 +41,35 @@ class TiledProduct : public Kernel {
 
   void generate(KernelWriter& kernel) const override {
     const ProductSizes sizes = sizes_of(kernel.node());
-    const Type type = compute_type(kernel.node().dtype);
     const Dim row_tiles = ceil_div(sizes.rows, tiling_.rows);
     const Dim column_tiles = ceil_div(sizes.columns, tiling_.columns);
     write_loader(kernel, 0, sizes.rows, tiling_.rows);
     write_loader(kernel, 1, sizes.columns, tiling_.columns);
+    write_store(kernel, row_tiles, column_tiles);
 
-    const Signature result{{sizes.batch, row_tiles * tiling_.rows,
-                            (column_tiles + slack()) * (tiling_.columns / width())},
-                           type,
-                           width()};
-    kernel.store("store", result, width(), [&](const Index& p, int lane) {
-      const Expr column = p[2] * width() + lane;
-      // Within the tensor, the epilogue's coordinates follow from the address without dividing.
-      const Index inside = {p[0], min(p[1], sizes.rows - 1),
-                            min(p[2], ceil_div(sizes.columns, width()) - 1) * width() + lane};
-      return Element{flatten(inside, kernel.node().shape), result.value(lane),
-                     (p[1] < sizes.rows) & (column < sizes.columns)};
-    });
-    if (tiling_.matrix_units) kernel.split_off_fetches(kEpilogueWords);
-
-    const int unit = tiling_.matrix_units ? kernel.target().matrix_tile : 4;
-    kernel.set_type("T", type);
     kernel.set("THREADS", tiling_.threads(kernel.target()));
     kernel.set("ROWS", tiling_.rows);
     kernel.set("COLUMNS", tiling_.columns);
     kernel.set("DEPTH", tiling_.depth);
+    kernel.set_size("ROW_TILES", row_tiles);
+    kernel.set_size("COLUMN_TILES", column_tiles);
+    kernel.set_size("SLABS", ceil_div(sizes.depth, tiling_.depth));
+    if (tiling_.open_fragments()) {
+      set_open_fragments(kernel);
+    } else {
+      set_units(kernel);
+    }
+    kernel.launch(fmt::format("matmul/{}.wgsl", name_of(tiling_.form)),
+                  sizes.batch * row_tiles * column_tiles);
+  }
+
+ private:
+  // One tile more than there is keeps the masks that whole tiles would not need.
+  int slack() const { return tiling_.always_masked ? 1 : 0; }
+
+  void set_units(KernelWriter& kernel) const {
+    const int unit = tiling_.matrix_units() ? kernel.target().matrix_tile : 4;
+    kernel.set_type("T", compute_type(kernel.node().dtype));
     kernel.set("UNIT", unit);
     kernel.set("ROW_UNITS", tiling_.part_rows / unit);
     kernel.set("COLUMN_UNITS", tiling_.part_columns / unit);
@@ -59,66 +77,78 @@ class TiledProduct : public Kernel {
     kernel.set("SLICES", tiling_.slices);
     kernel.set("SLICED", static_cast<int>(tiling_.slices > 1));
     kernel.set("GUARDS_READS", static_cast<int>(guards_reads(kernel)));
-    kernel.set_size("ROW_TILES", row_tiles);
-    kernel.set_size("COLUMN_TILES", column_tiles);
-    kernel.set_size("SLABS", ceil_div(sizes.depth, tiling_.depth));
-    if (tiling_.matrix_units) {
-      const int run = tiling_.drained;
-      kernel.set("RUN", run);
-      kernel.set("RUNS", tiling_.part_columns / unit / run);
-      kernel.set("DRAIN_STEPS", ceil_div(run * unit * unit / 8, kernel.target().subgroup_size));
-      kernel.set("SUBGROUP", kernel.target().subgroup_size);
-      kernel.use_matrix_units();
-    }
-    kernel.launch(tiling_.matrix_units ? "matmul/matrix.wgsl" : "matmul/plain.wgsl",
-                  sizes.batch * row_tiles * column_tiles);
+    if (!tiling_.matrix_units()) return;
+    const int run = tiling_.drained;
+    kernel.set("RUN", run);
+    kernel.set("RUNS", tiling_.part_columns / unit / run);
+    kernel.set("DRAIN_STEPS", ceil_div(run * unit * unit / 8, kernel.target().subgroup_size));
+    kernel.set("SUBGROUP", kernel.target().subgroup_size);
+    kernel.use_matrix_units();
   }
 
- private:
-  int width() const { return tiling_.matrix_units ? 8 : 4; }
-
-  // One tile more than there is keeps the masks that whole tiles would not need.
-  int slack() const { return tiling_.always_masked ? 1 : 0; }
+  void set_open_fragments(KernelWriter& kernel) const {
+    const Target& target = kernel.target();
+    use_open_fragments(kernel, tiling_.form == TileForm::Thirds, spare_vectors(tiling_, target));
+    kernel.set("ROW_UNITS", tiling_.part_rows / fragment_rows(target));
+    kernel.set("COLUMN_UNITS", tiling_.part_columns / kFragmentColumns);
+    kernel.set("STAGGERED", static_cast<int>(tiling_.parts() > 4));
+    kernel.set("STAGE", stage_vectors(tiling_));
+    kernel.set("CHUNKS", tiling_.depth / kChunk);
+    kernel.set("LINES_EACH", 2 * kFragmentColumns / fragment_rows(target));
+  }
 
   // A branch around the next slab's reads keeps the compiler from putting them off. It costs more
   // than it saves where threads have many sums each, or where weights come with scales.
   bool guards_reads(const KernelWriter& kernel) const {
-    const int many = tiling_.matrix_units ? 64 * 64 : 8 * 4;
+    const int many = tiling_.matrix_units() ? 64 * 64 : 8 * 4;
     return tiling_.part_rows * tiling_.part_columns < many && kernel.tensors_read(1) == 1;
+  }
+
+  void write_store(KernelWriter& kernel, const Dim& row_tiles, const Dim& column_tiles) const {
+    const ProductSizes sizes = sizes_of(kernel.node());
+    const int width = tiling_.form == TileForm::Matrix ? 8 : 4;
+    const Signature result{{sizes.batch, row_tiles * tiling_.rows,
+                            (column_tiles + slack()) * (tiling_.columns / width)},
+                           compute_type(kernel.node().dtype),
+                           width};
+    kernel.store("store", result, width, [&](const Index& p, int lane) {
+      return product_element(kernel, p[0], p[1], p[2], width, lane, result.value(lane));
+    });
+    if (tiling_.matrix_units()) kernel.split_off_fetches(kEpilogueWords);
   }
 
   // A tile is read as lines of vectors, which run whichever way the operand lies in memory.
   void write_loader(KernelWriter& kernel, int operand, const Dim& size, int tile) const {
     const ProductSizes sizes = sizes_of(kernel.node());
     const bool is_a = operand == 0;
-    const int64_t depth_stride = kernel.stride(operand, is_a ? 2 : 1);
-    const int64_t other_stride = kernel.stride(operand, is_a ? 1 : 2);
-    const bool along_depth = depth_stride == other_stride || depth_stride == 0
-                                 ? is_a
-                                 : other_stride == 0 || depth_stride < other_stride;
+    const bool along_depth = tiling_.open_fragments() || lies_along_depth(kernel, operand);
+    const int width = tiling_.takes_halves() ? 8 : 4;
+    const bool direct = !is_a && tiling_.form == TileForm::Direct;
     const int lines = along_depth ? tile : tiling_.depth;
-    const int vectors = (along_depth ? tiling_.depth : tile) / width();
+    const int vectors = (along_depth ? tiling_.depth : tile) / width;
     const Signature signature{{sizes.batch, ceil_div(size, tile) + slack(),
                                ceil_div(sizes.depth, tiling_.depth) + slack(), lines, vectors}};
     const auto element = [&](const Index& p, int lane) {
-      const Expr along = p[4] * width() + lane;
+      const Expr along = p[4] * width + lane;
       const Expr other = p[1] * tile + (along_depth ? p[3] : along);
       const Expr depth = p[2] * tiling_.depth + (along_depth ? along : p[3]);
       return kernel.read(operand, is_a ? Index{p[0], other, depth} : Index{p[0], depth, other},
                          (other < size) & (depth < sizes.depth));
     };
     const char* name = is_a ? "operand_a" : "operand_b";
-    if (tiling_.matrix_units) {
+    if (tiling_.takes_halves()) {
       kernel.packed_halves(name, signature, element);
     } else {
-      kernel.function(name, signature, compute_type(kernel.node().dtype), width(), element);
+      kernel.function(name, signature, compute_type(kernel.node().dtype), width, element);
     }
     kernel.split_off_fetches();
+    const int in_turn =
+        tiling_.threads(kernel.target()) * (tiling_.form == TileForm::Thirds ? 2 : 1);
     const std::string prefix = is_a ? "A_" : "B_";
     kernel.set(prefix + "ALONG_DEPTH", static_cast<int>(along_depth));
     kernel.set(prefix + "LINES", lines);
     kernel.set(prefix + "VECTORS", vectors);
-    kernel.set(prefix + "LOADS", ceil_div(lines * vectors, tiling_.threads(kernel.target())));
+    kernel.set(prefix + "LOADS", direct ? 0 : ceil_div(lines * vectors, in_turn));
   }
 
   Tiling tiling_;
@@ -127,16 +157,19 @@ class TiledProduct : public Kernel {
 }  // namespace
 
 int Tiling::workgroup_bytes(const Target& target) const {
+  if (form == TileForm::Thirds) return 2 * 3 * (rows + columns) * depth * 2;
+  if (form == TileForm::Direct)
+    return 16 * (2 * stage_vectors(*this) + spare_vectors(*this, target));
   const int operands = (rows + columns) * depth;
   const int lines = std::max(rows, depth) + std::max(columns, depth);
-  const int tiles = operands * (matrix_units ? 2 : 4) + 16 * lines;
-  const int unit = matrix_units ? target.matrix_tile : 0;
+  const int tiles = operands * (matrix_units() ? 2 : 4) + 16 * lines;
+  const int unit = matrix_units() ? target.matrix_tile : 0;
   return tiles + parts() * unit * (drained * unit + 4) * 4;
 }
 
 std::string Tiling::text() const {
-  return fmt::format("{} {}x{}x{} parts {}x{} slices {}", matrix_units ? "matrix" : "plain", rows,
-                     columns, depth, part_rows, part_columns, slices);
+  return fmt::format("{} {}x{}x{} parts {}x{} slices {}", name_of(form), rows, columns, depth,
+                     part_rows, part_columns, slices);
 }
 
 KernelPtr tiled_product(const Tiling& tiling) { return std::make_shared<TiledProduct>(tiling); }

@@ -5,9 +5,16 @@
 
 namespace fuselage {
 
+enum class TileForm : uint8_t {
+  Plain,
+  Matrix,  // f16 on matrix units
+  Direct,  // the same on open fragments, for few rows times weights
+  Thirds,  // f32 as three bf16 each, on open fragments
+};
+
 // How a product is shared out. A workgroup computes `rows` x `columns`, `depth` at a time.
 struct Tiling {
-  bool matrix_units;
+  TileForm form;
   int rows;
   int columns;
   int depth;
@@ -18,9 +25,12 @@ struct Tiling {
   int drained = 1;  // fragments side by side that reach the epilogue at once; with matrix units
   bool always_masked = false;  // so that products of any size can share the shader
 
+  bool matrix_units() const { return form != TileForm::Plain; }
+  bool takes_halves() const { return matrix_units() && form != TileForm::Thirds; }
+  bool open_fragments() const { return matrix_units() && form != TileForm::Matrix; }
   int parts() const { return rows / part_rows * (columns / part_columns); }
   int threads(const Target& target) const {
-    return parts() * slices * (matrix_units ? target.subgroup_size : 1);
+    return parts() * slices * (matrix_units() ? target.subgroup_size : 1);
   }
   int workgroup_bytes(const Target& target) const;
   std::string text() const;

@@ -31,6 +31,8 @@ pub struct AdapterInfo {
     subgroup_min: u32,
     subgroup_max: u32,
     matrix_tile: u32,
+    whole_matrices: u32,
+    bfloat16_matrices: u32,
     max_storage_buffers: u32,
     max_workgroup_bytes: u32,
     max_workgroup_threads: u32,
@@ -118,12 +120,16 @@ pub unsafe extern "C" fn fb_adapter_info(
         out.subgroup_min = has(Features::SUBGROUP) * info.subgroup_min_size;
         out.subgroup_max = has(Features::SUBGROUP) * info.subgroup_max_size;
         #[cfg(not(target_vendor = "apple"))]
-        if let Some(size) = crate::vulkan_driver::Driver::of(adapter).and_then(|d| d.subgroup_size)
-        {
-            out.subgroup_min = has(Features::SUBGROUP) * size;
-            out.subgroup_max = out.subgroup_min;
+        if let Some(driver) = crate::vulkan_driver::Driver::of(adapter) {
+            out.bfloat16_matrices = driver.has_bfloat16.into();
+            if let Some(size) = driver.subgroup_size {
+                out.subgroup_min = has(Features::SUBGROUP) * size;
+                out.subgroup_max = out.subgroup_min;
+            }
         }
-        out.matrix_tile = MatrixUnits::of(adapter).map_or(0, |units| units.edge);
+        let units = MatrixUnits::of(adapter);
+        out.matrix_tile = units.map_or(0, |units| units.edge);
+        out.whole_matrices = units.is_some_and(|units| units.tile.is_none()).into();
         out.max_storage_buffers = limits.max_storage_buffers_per_shader_stage;
         out.max_workgroup_bytes = limits.max_compute_workgroup_storage_size;
         out.max_workgroup_threads = limits.max_compute_invocations_per_workgroup;

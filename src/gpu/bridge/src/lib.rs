@@ -16,6 +16,8 @@ mod submit;
 #[cfg(not(target_vendor = "apple"))]
 mod vulkan;
 #[cfg(not(target_vendor = "apple"))]
+mod vulkan_barriers;
+#[cfg(not(target_vendor = "apple"))]
 mod vulkan_driver;
 #[cfg(not(target_vendor = "apple"))]
 mod vulkan_shaders;

@@ -8,7 +8,6 @@ pub struct MatrixUnits {
     /// Of the square matrices that shaders are written with.
     pub edge: u32,
     /// What those are split into, where the units have another shape.
-    #[cfg_attr(target_vendor = "apple", allow(dead_code))]
     pub tile: Option<Shape>,
 }
 

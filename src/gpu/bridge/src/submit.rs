@@ -17,6 +17,7 @@ pub struct Command {
     immediates: *const u8,
     immediate_bytes: u32,
     groups: [u32; 2],
+    overlaps: u32,
     source: *const Buffer,
     target: *const Buffer,
     source_offset: u64,
@@ -83,6 +84,24 @@ unsafe fn encode_timed(
     encoder.resolve_query_set(query_set, 0..count, &timestamps.buffer, 0);
 }
 
+fn share_a_pass(a: &Command, b: &Command) -> bool {
+    !a.pipeline.is_null() && !b.pipeline.is_null()
+}
+
+#[cfg(not(target_vendor = "apple"))]
+fn orders_of(commands: &[Command]) -> std::collections::VecDeque<crate::vulkan_barriers::Order> {
+    use crate::vulkan_barriers::Order;
+    let passes = (commands.chunk_by(share_a_pass)).filter(|run| !run[0].pipeline.is_null());
+    let order = |(at, command): (usize, &Command)| match (at, command.overlaps) {
+        (0, _) => Order::AsWgpuWishes,
+        (_, 0) => Order::AfterAll,
+        _ => Order::Overlapping,
+    };
+    passes
+        .flat_map(|pass| pass.iter().enumerate().map(order))
+        .collect()
+}
+
 unsafe fn encode_all(
     device: &Device,
     commands: &[Command],
@@ -91,12 +110,14 @@ unsafe fn encode_all(
     let mut encoder = device.device.create_command_encoder(&Default::default());
     if let Some(timestamps) = timestamps {
         encode_timed(device, &mut encoder, commands, timestamps);
-    } else {
-        let share_a_pass =
-            |a: &Command, b: &Command| !a.pipeline.is_null() && !b.pipeline.is_null();
-        for run in commands.chunk_by(share_a_pass) {
-            encode(&mut encoder, run, None);
-        }
+        return encoder.finish();
+    }
+    for run in commands.chunk_by(share_a_pass) {
+        encode(&mut encoder, run, None);
+    }
+    #[cfg(not(target_vendor = "apple"))]
+    if commands.iter().any(|command| command.overlaps != 0) {
+        return crate::vulkan_barriers::in_order(orders_of(commands), || encoder.finish());
     }
     encoder.finish()
 }

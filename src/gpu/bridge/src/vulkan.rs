@@ -1,8 +1,8 @@
 //! Opens a Vulkan device with features, a queue and a place for staging that wgpu would not choose.
 
 use crate::failure::{Failure, Status};
-use crate::vulkan_driver::{Driver, NVIDIA};
-use crate::{staging, vulkan_shaders};
+use crate::vulkan_driver::{Bfloat16Features, Driver, BFLOAT16_EXTENSION, NVIDIA};
+use crate::{staging, vulkan_barriers, vulkan_shaders};
 use ash::vk;
 use wgpu::hal::{api::Vulkan, vulkan::InstanceShared, OpenDevice};
 
@@ -46,6 +46,7 @@ unsafe fn intercepted(instance: &InstanceShared, device: &ash::Device) -> ash::D
     });
     let mut functions = device.fp_v1_0().clone();
     staging::intercept(&mut functions, &loaders);
+    vulkan_barriers::intercept(&mut functions, &loaders);
     vulkan_shaders::intercept(&mut functions, &loaders);
     ash::Device::from_parts_1_3(
         device.handle(),
@@ -78,7 +79,9 @@ pub unsafe fn open(
     let choices = choose(shared.raw_instance(), gpu);
 
     let extensions = adapter.required_device_extensions(wanted.required_features);
-    let names: Vec<_> = extensions.iter().map(|name| name.as_ptr()).collect();
+    let mut names: Vec<_> = extensions.iter().map(|name| name.as_ptr()).collect();
+    names.extend(driver.has_bfloat16.then_some(BFLOAT16_EXTENSION.as_ptr()));
+    let mut brain = Bfloat16Features::for_matrices(true);
     let queues = [vk::DeviceQueueCreateInfo::default()
         .queue_family_index(choices.queue_family)
         .queue_priorities(&[1.0])];
@@ -88,6 +91,9 @@ pub unsafe fn open(
             .queue_create_infos(&queues)
             .enabled_extension_names(&names),
     );
+    if driver.has_bfloat16 {
+        request = request.push_next(&mut brain);
+    }
     driver.amend(&mut request);
     let device = shared.raw_instance().create_device(gpu, &request, None);
     let opened = adapter.device_from_raw(

@@ -1,6 +1,7 @@
 //! What a Vulkan driver can do for our kernels, beyond what wgpu says of it.
 
 use ash::vk;
+use std::ffi::CStr;
 use wgpu::{hal::api::Vulkan, Adapter};
 
 const AMD: u32 = 0x1002;
@@ -9,12 +10,42 @@ pub const NVIDIA: u32 = 0x10de;
 /// The most threads in a workgroup whose kernel uses subgroups.
 const MOST_THREADS: u32 = 512;
 
+pub const BFLOAT16_EXTENSION: &CStr = c"VK_KHR_shader_bfloat16";
+
+/// VkPhysicalDeviceShaderBfloat16FeaturesKHR, which ash does not have.
+#[repr(C)]
+pub struct Bfloat16Features {
+    header: vk::BaseOutStructure<'static>,
+    as_type: vk::Bool32,
+    in_dot_products: vk::Bool32,
+    in_matrices: vk::Bool32,
+}
+
+unsafe impl vk::ExtendsDeviceCreateInfo for Bfloat16Features {}
+unsafe impl vk::ExtendsPhysicalDeviceFeatures2 for Bfloat16Features {}
+
+impl Bfloat16Features {
+    pub fn for_matrices(wanted: bool) -> Self {
+        Bfloat16Features {
+            header: vk::BaseOutStructure {
+                s_type: vk::StructureType::from_raw(1_000_141_000),
+                ..Default::default()
+            },
+            as_type: wanted.into(),
+            in_dot_products: vk::FALSE,
+            in_matrices: wanted.into(),
+        }
+    }
+}
+
 #[derive(Clone, Copy, Default)]
 pub struct Driver {
     /// What to require of a device that has subgroups of several sizes, if it lets us.
     pub subgroup_size: Option<u32>,
     /// Some drivers offer matrices on any GPU, and work them out slower than our plain kernels do.
     pub has_matrix_units: bool,
+    /// Whether its matrix units take bfloat16.
+    pub has_bfloat16: bool,
     /// wgpu offers no f16 then, though our kernels have none there.
     pub lacks_only_halves_in_uniforms: bool,
 }
@@ -42,6 +73,7 @@ impl Driver {
         let mut storage = vk::PhysicalDevice16BitStorageFeatures::default();
         let mut arithmetic = vk::PhysicalDeviceShaderFloat16Int8Features::default();
         let mut control = vk::PhysicalDeviceSubgroupSizeControlFeatures::default();
+        let mut brain = Bfloat16Features::for_matrices(false);
         let mut features = (vk::PhysicalDeviceFeatures2::default().push_next(&mut storage))
             .push_next(&mut arithmetic);
         let mut maker = vk::PhysicalDeviceDriverProperties::default();
@@ -54,6 +86,9 @@ impl Driver {
         }
         if offers(vk::KHR_SHADER_INTEGER_DOT_PRODUCT_NAME) {
             properties = properties.push_next(&mut dots);
+        }
+        if basics.vendor_id == NVIDIA && capabilities.supports_extension(BFLOAT16_EXTENSION) {
+            features = features.push_next(&mut brain);
         }
         let instance = shared.raw_instance();
         instance.get_physical_device_features2(gpu, &mut features);
@@ -84,6 +119,7 @@ impl Driver {
                 // Software has them so that the kernels can be tested.
                 _ => basics.device_type == vk::PhysicalDeviceType::CPU,
             },
+            has_bfloat16: brain.in_matrices == vk::TRUE,
             lacks_only_halves_in_uniforms: arithmetic.shader_float16 == vk::TRUE
                 && storage.storage_buffer16_bit_access == vk::TRUE
                 && storage.uniform_and_storage_buffer16_bit_access == vk::FALSE,

@@ -1,6 +1,7 @@
 //! Changes to naga's SPIR-V: repairs that make it valid, and what WGSL cannot say.
 
 mod code;
+mod fragments;
 mod repairs;
 mod tiles;
 
@@ -27,6 +28,7 @@ pub fn patch(words: &[u32], wishes: Wishes) -> Option<Patched> {
     repairs::drop_needless_layouts(&mut code);
     repairs::drop_halves_in_uniforms(&mut code);
     repairs::order_workgroup_memory(&mut code);
+    fragments::open(&mut code)?;
     if let Some(tile) = wishes.tile {
         tiles::split(&mut code, tile)?;
     }
