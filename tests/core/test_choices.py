@@ -1,10 +1,9 @@
 """Every candidate of every choice gives the right values, whichever a device would prefer."""
 
-import re
-
 import numpy as np
 import pytest
 
+from choices import choices_in
 from harness import Session, assert_close, cpu_session, make_model, node, random
 
 MICROSOFT = {"domain": "com.microsoft"}
@@ -18,6 +17,17 @@ def product():
     nodes = [node("Gemm", "a,b,c", "product"), node("Add", "product,residual")]
     inputs = {"a": random(141, 500), "residual": random(141, 136)}
     return nodes, inputs, {"b": random(500, 136), "c": random(136)}
+
+
+def few_rows():
+    nodes = [node("Gemm", "a,b,c", "product"), node("Relu", "product")]
+    return nodes, {"a": random(3, 530)}, {"b": random(530, 72), "c": random(72)}
+
+
+def recurrence():
+    weights = {"w": random(2, 84, 6) / 3, "r": random(2, 84, 21) / 9}
+    inputs = {"x": random(4, 9, 6), "n": np.int32([4, 0, 2, 1, 4, 4, 3, 4, 2])}
+    return [node("LSTM", "x,w,r,,n", hidden_size=21, direction="bidirectional")], inputs, weights
 
 
 def integer_product():
@@ -115,6 +125,8 @@ F32, F16 = np.float32, np.float16
 CASES = [
     (product, F32, "product"),
     (product, F16, "product"),
+    (few_rows, F16, ("product=", "thin")),
+    (recurrence, F32, "recurrence"),
     (integer_product, F32, "product="),
     (projections, F32, "product="),
     (quantized, F16, ("quantized", "matvec")),
@@ -133,14 +145,6 @@ CASES = [
     (transposition, F16, "map"),
     (few_filters, F16, "convolution"),
 ]
-
-
-def choices_in(folder):
-    """Gives what was chosen and what could have been, as `setting=candidate`."""
-    text = "".join(path.read_text() for path in folder.glob("plan*/choices.txt"))
-    found = re.findall(r": (\S+)=(.*) of (.*)", text)
-    offered = {f"{setting}={c}" for setting, _, others in found for c in others.split("; ")}
-    return {f"{setting}={chosen}" for setting, chosen, _ in found}, offered
 
 
 @pytest.mark.parametrize(("make", "dtype", "settings"), CASES)

@@ -43,6 +43,19 @@ def test_both_directions_with_ragged_lengths(op, attributes, hidden):
     check(layer, inputs, parameters(op, hidden, 2), outputs, **SMALL_DEVICES["minimal"])
 
 
+@pytest.mark.parametrize("profile", ["0", "1"])
+def test_a_wide_layer_takes_any_length_and_batch_in_one_plan(profile):
+    layer = node("GRU", "x,w,r,b", "y,last", hidden_size=160, linear_before_reset=1)
+    shapes = {"x": ["steps", "batch", FEATURES]}
+    model = make_model(layer, {"x": random(1)}, parameters("GRU", 160), "y,last", shapes=shapes)
+    session = Session(model, profile=profile)
+    for steps, batch in [(5, 3), (2, 1), (40, 17)]:
+        assert_matches_cpu(session, model, {"x": random(steps, batch, FEATURES)})
+    if profile == "1":
+        assert any("turns" in dispatch["kernel"] for dispatch in session.report()["profile"])
+    assert session.counters()["plans_built"] == 1
+
+
 def test_options():
     layer = node(
         "LSTM",

@@ -7,12 +7,20 @@ import numpy as np
 import pytest
 
 from child_process import in_child
+from choices import tile_choices
 from harness import Session, assert_close, cpu_session, make_model, node, random
 
 
 def graph_for(family, dtype):
     x = (random(20, 64) * 4).round() / 4
-    if family == "matrices":
+    if family == "thirds":
+        x, nodes, weights = random(20, 128), [node("MatMul", "x,w")], {"w": random(128, 40)}
+        return make_model(nodes, {"x": x}, weights), {"x": x}
+    if family == "fragments":
+        x = x[None, None, :, :16] / 2
+        nodes = [node("Transpose", "x", "t", perm=[0, 1, 3, 2]), node("MatMul", "x,t", "s")]
+        nodes, weights = [*nodes, node("Softmax", "s", "p"), node("MatMul", "p,x")], {}
+    elif family == "matrices":
         nodes, weights = [node("Transpose", "x", "t"), node("MatMul", "x,t")], {}
     elif family == "byte_dots":
         sizes = {"K": 64, "N": 8, "block_size": 32, "accuracy_level": 4 * (dtype == np.float16)}
@@ -29,6 +37,10 @@ def run_family(family, mark, present, **options):
     """`mark` must be in the shaders that finally run only if `present`."""
     model, inputs = graph_for(family, np.float16)
     reference, exact = graph_for(family, np.float32)
+    if family in ("fragments", "thirds"):
+        options["imitateBackend"] = "NVIDIA"
+    if family == "thirds":
+        options["forceChoices"] = tile_choices("thirds", model, imitateBackend="NVIDIA")[0]
     with tempfile.TemporaryDirectory() as folder:
         session = Session(model, dumpDirectory=folder, **options)
         assert_close(session.run(inputs)[0], cpu_session(reference).run(None, exact)[0])
@@ -43,6 +55,8 @@ def distrust(family, mark, present):
 
 FAMILIES = [
     ("matrices", "coop", False),
+    ("fragments", "left_of", False),
+    ("thirds", "thirds_of", False),
     ("subgroups", "subgroup", False),
     ("byte_dots", "dot4I8Packed", False),
     ("f16", "f16", False),

@@ -6,6 +6,7 @@
 #include "compile/compiler.h"
 #include "gpu/device_table.h"
 #include "runtime/executor.h"
+#include "runtime/overlap.h"
 
 namespace fuselage {
 namespace {
@@ -77,7 +78,23 @@ TEST(Plan, StepsDependOnlyOnWhatTheyRead) {
             {model.add("Add", {model.add("Add", {left, right}), model.add("Mul", {left, right})})});
   std::vector<std::vector<int>> dependencies;
   for (const Step& step : model.plan(5).steps) dependencies.push_back(step.after);
-  EXPECT_EQ(dependencies, (std::vector<std::vector<int>>{{}, {0}, {}, {2}, {1, 3}}));
+  // The branches advance side by side, so that the GPU can overlap them.
+  EXPECT_EQ(dependencies, (std::vector<std::vector<int>>{{}, {}, {0}, {1}, {2, 3}}));
+}
+
+TEST(Plan, DispatchesOverlapUnlessOneWritesWhatAnotherUses) {
+  std::array<gpu::Buffer, 4> buffers;
+  for (size_t at = 0; at < buffers.size(); ++at) buffers[at].id = at;
+  Overlap overlap;
+  const auto joins = [&](size_t from, size_t to) {
+    return overlap.admit(std::array<gpu::Binding, 2>{{{&buffers[from], 0, 4}, {&buffers[to], 0, 4}}},
+                         std::array{gpu::Access::Read, gpu::Access::Write});
+  };
+  EXPECT_FALSE(joins(0, 1));
+  EXPECT_TRUE(joins(0, 2));
+  EXPECT_FALSE(joins(1, 3));  // reads a result
+  EXPECT_FALSE(joins(0, 1));  // writes what is being read
+  EXPECT_FALSE(joins(2, 1));  // writes what is being written
 }
 
 // Its three matrices are merged by a setup step. Gives 6 times the sum of each row.
