@@ -31,7 +31,9 @@ NOT_BY_DEFAULT = ("-k", "not (test_disk_cache or test_limits or test_threads)")
 
 def runtime_environment() -> dict[str, str]:
     downloads = {"HF_HOME": os.environ.get("HF_HOME", str(BUILD / "huggingface"))}
-    return native.library_environment() | vulkan_environment() | downloads
+    # Hundreds of tests start a process, which would otherwise compile every module that it imports.
+    bytecode = {"PYTHONDONTWRITEBYTECODE": ""}
+    return native.library_environment() | vulkan_environment() | downloads | bytecode
 
 
 def oldest_runtime_environment() -> dict[str, str]:

@@ -272,8 +272,9 @@ def test_attention_is_one_dispatch(form, queries, keys, depth, value_depth, dtyp
     }
     weights = {"scale": np.array(2, np.float32), "zero": np.array(0, np.float32)}
     (kernel,) = against_f32(attention_nodes(form), inputs, weights, dtype, device)
-    matrix_units = expects_matrix_units(dtype, device)
-    assert kernel.startswith("attention matrix" if matrix_units else "attention plain")
+    on_matrix_units = kernel.startswith(("attention matrix", "attention registers"))
+    assert on_matrix_units == expects_matrix_units(dtype, device)
+    assert on_matrix_units or kernel.startswith("attention plain")
 
 
 @pytest.mark.parametrize(("heads", "queries"), [(3, 16), (25, 32), (130, 64)])

@@ -50,7 +50,8 @@ def test_f32_in_thirds_is_as_accurate_as_the_plain_kernel(which):
     with np.errstate(invalid="ignore"):
         exact = a.astype(np.float64) @ b
     finite = np.isfinite(exact)
-    scale = (np.abs(np.nan_to_num(a, posinf=0)).astype(np.float64) @ np.abs(np.nan_to_num(b, neginf=0)))
+    left, right = (np.abs(np.where(np.isfinite(x), x, 0), dtype=np.float64) for x in (a, b))
+    scale = left @ right
 
     def error(y):
         np.testing.assert_array_equal(y[~finite], exact[~finite])

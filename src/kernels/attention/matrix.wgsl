@@ -21,8 +21,9 @@ const WEIGHTS = VALUES + ${KEYS} * VALUE_STRIDE;
 const HALF_QUADS = max(${QUERIES} * KEY_STRIDE, WEIGHTS + ${QUERIES} * WEIGHT_STRIDE);
 // The floats are a line of sums for each query, which only its subgroup uses.
 const FLOAT_QUADS = ${QUERIES} * SUM_STRIDE;
-// One more than the number of the latest block in which a query's peak moved.
-var<workgroup> moved: u32;
+// One more than the number of the latest block in which a query's peak moved. It is a vector
+// so that arrays of scalars after it keep the alignment that Vulkan's matrices need.
+var<workgroup> moved: vec4<u32>;
 
 fn put_line(item: u32, loaded: vec4<u32>) {
   put(item / KEY_VECTORS * KEY_STRIDE + item % KEY_VECTORS * 2, loaded);
@@ -46,7 +47,7 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
   let value_item${i} = min(thread + ${i} * ${THREADS}, ${KEYS} * VALUE_OCTETS - 1);
   var value${i} = Words_load_value();
 #end
-  moved = 0;
+  moved.x = 0;
   if (blocks.x < blocks.y) {
     let next = blocks.x;
 #include attention/fetch_keys.wgsl
@@ -120,7 +121,7 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
       let new_peak = select(peak, highest, highest > peak + SLACK);
       fade = exp(peak - new_peak);
       if (new_peak != peak && block != blocks.x) {
-        moved = block + 1;
+        moved.x = block + 1;
       }
       peak = new_peak;
       total *= fade;
@@ -133,7 +134,7 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
 #end
 
       workgroupBarrier();
-      let rescales = moved == block + 1;
+      let rescales = moved.x == block + 1;
 #include attention/put_keys.wgsl
       if (rescales) {
         break;
