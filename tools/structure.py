@@ -28,6 +28,8 @@ LAYERS = {
 # These say what is computed, on any device.
 BLIND_LAYERS = {"primitives", "onnx", "passes"}
 DEVICE_HEADER = "base/target.h"
+# Most files start by including this, and it takes longer to compile than they do.
+COMMON_HEADER = "graph/graph.h"
 
 
 def _includes(source: Path) -> dict[str, list[str]]:
@@ -69,13 +71,24 @@ def check_files_compile_alone(source: Path, build: Path) -> None:
     """The build compiles a folder as one file, which hides a missing include."""
     database = json.loads((build / "compile_commands.json").read_bytes())
     words = shlex.split(next(e["command"] for e in database if "embedded_" in e["file"]))
-    command = [*words[: words.index("-o")], "-w", "-fsyntax-only", "-x", "c++"]
+    command = [*words[: words.index("-o")], "-w"]
+    prelude = build / "common.h"
+    prelude.write_text(f'#include "{COMMON_HEADER}"\n')
+    subprocess.run([*command, "-x", "c++-header", prelude, "-o", f"{prelude}.gch"], check=True)
     includes = _includes(source)
     # A header that some file includes first is checked with that file.
     covered = {included[0] for included in includes.values() if included}
     names = [name for name in includes if name not in covered]
     print(f"+ compile alone ({len(names)} files)", file=sys.stderr, flush=True)
+
+    def reaches_common(name: str) -> bool:
+        return name == COMMON_HEADER or any(map(reaches_common, includes.get(name, [])))
+
+    def compile_alone(name: str) -> int:
+        shortcut = ["-include", str(prelude)] * any(map(reaches_common, includes[name][:1]))
+        return subprocess.call([*command, *shortcut, "-fsyntax-only", "-x", "c++", source / name])
+
     with ThreadPoolExecutor(CORES) as pool:
-        codes = list(pool.map(lambda name: subprocess.call([*command, source / name]), names))
+        codes = list(pool.map(compile_alone, names))
     if failed := [name for name, code in zip(names, codes, strict=True) if code != 0]:
         sys.exit(f"These do not compile alone: {', '.join(failed)}")

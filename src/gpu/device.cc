@@ -140,8 +140,9 @@ class BridgeDevice final : public Device {
   }
 
   std::vector<uint64_t> timestamps_of(std::span<const Command> commands) {
-    std::vector<uint64_t> ticks(
-        2 * std::ranges::count_if(commands, [](const Command& c) { return c.pipeline != nullptr; }));
+    std::vector<uint64_t> ticks(2 * std::ranges::count_if(commands, [](const Command& c) {
+                                  return c.pipeline != nullptr;
+                                }));
     const uint64_t bytes = ticks.size() * sizeof(uint64_t);
     const BufferPtr results = context_->create_buffer(bytes + 16, BufferKind::Timestamps);
     context_->submit(commands, results.get());

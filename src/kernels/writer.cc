@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "graph/math.h"
 #include "kernels/codegen/sharing.h"
 #include "kernels/map/map.h"
 #include "kernels/variants.h"

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/views.h"
 #include "kernels/matmul/thin.h"
 #include "primitives/reduce.h"
 #include "select/selector.h"

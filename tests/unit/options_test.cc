@@ -87,7 +87,8 @@ TEST(Options, OnlyUnknownKeysAreLeftOver) {
 TEST(Options, RefusalsNameTheKeyAndWhatIsAllowed) {
   expect_refusal("enableFusion", "yes", "0, 1");
   expect_refusal("powerPreference", "fast", "high-performance, low-power");
-  expect_refusal("disableFeatures", "f16,f64", "f16, i64, subgroups, matrices, fragments, immediates");
+  expect_refusal("disableFeatures", "f16,f64",
+                 "f16, i64, subgroups, matrices, fragments, immediates");
   expect_refusal("maxNumPendingDispatches", "0", "from 1 to 4096");
   expect_refusal("maxStorageBuffers", "8x", "from 4 up");
   expect_refusal("maxStorageBufferBindingSize", "99999999999999999999", "from 256 up");

@@ -87,8 +87,9 @@ TEST(Plan, DispatchesOverlapUnlessOneWritesWhatAnotherUses) {
   for (size_t at = 0; at < buffers.size(); ++at) buffers[at].id = at;
   Overlap overlap;
   const auto joins = [&](size_t from, size_t to) {
-    return overlap.admit(std::array<gpu::Binding, 2>{{{&buffers[from], 0, 4}, {&buffers[to], 0, 4}}},
-                         std::array{gpu::Access::Read, gpu::Access::Write});
+    return overlap.admit(
+        std::array<gpu::Binding, 2>{{{&buffers[from], 0, 4}, {&buffers[to], 0, 4}}},
+        std::array{gpu::Access::Read, gpu::Access::Write});
   };
   EXPECT_FALSE(joins(0, 1));
   EXPECT_TRUE(joins(0, 2));

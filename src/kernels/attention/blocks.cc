@@ -185,7 +185,8 @@ class FusedAttention : public Kernel {
 int Blocks::workgroup_bytes() const {
   if (!matrix_units)
     return (queries * (depth + 4 + 36 + 8) + keys * (std::max(depth, value_depth) + 4)) * 4;
-  if (open_fragments) return std::max(queries * (depth + 8), keys * (depth + value_depth + 16)) * 2 + 16;
+  if (open_fragments)
+    return std::max(queries * (depth + 8), keys * (depth + value_depth + 16)) * 2 + 16;
   const int block = keys * (depth + value_depth + 16) + queries * (keys + 8);
   return std::max(queries * (depth + 8), block) * 2 + queries * (keys + 4) * 4 + 16;
 }

@@ -3,6 +3,7 @@
 
 #include <span>
 
+#include "base/target.h"
 #include "graph/graph.h"
 
 namespace fuselage {

@@ -1,6 +1,7 @@
 #include "kernels/recurrence/turns.h"
 
 #include "base/error.h"
+#include "graph/views.h"
 #include "kernels/writer.h"
 
 namespace fuselage {
@@ -54,7 +55,8 @@ class RecurInTurns : public Kernel {
     const Signature sums{{steps, shape[1], shape[2], hidden}, Type::F32, kGateLanes};
     kernel.function("advance", sums, Type::F32, 2, [&](const Index& p, int lane) {
       std::vector<Expr> args;
-      for (int at = 0; at < kGateLanes; ++at) args.push_back(gate(kInputs, part(p, 0, 4), at, true));
+      for (int at = 0; at < kGateLanes; ++at)
+        args.push_back(gate(kInputs, part(p, 0, 4), at, true));
       for (int at = 0; at < kGateLanes; ++at) args.push_back(sums.value(at));
       for (const int which : {0, 1}) args.push_back(state(which, p[0], {p[1], p[2], p[3]}, true));
       return select(cast(Type::I32, p[0]) < kernel.read(kLengths, {p[2]}),
@@ -63,9 +65,8 @@ class RecurInTurns : public Kernel {
     });
     kernel.split_off_fetches(kMostHeldWords);
     const Signature result{shape, Type::F32, 1};
-    kernel.store("store", result, 1, [&](const Index& p, int) {
-      return Element{flatten(p, shape), result.value(0)};
-    });
+    kernel.store("store", result, 1,
+                 [&](const Index& p, int) { return Element{flatten(p, shape), result.value(0)}; });
 
     const Dim sequence_tiles = ceil_div(shape[2], tiling_.sequences);
     const Dim unit_tiles = ceil_div(hidden, tiling_.units);
