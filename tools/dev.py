@@ -93,7 +93,7 @@ def sanitize(arguments: list[str]) -> None:
 
 def test_models(arguments: list[str]) -> None:
     """check full-size models exported with PyTorch; takes pytest's arguments"""
-    MODELS_VENV.require("demo", "models", "test")
+    MODELS_VENV.require("demo", "libraries", "models", "test")
     native.build(native.LIBRARY_TARGET)
     pytest = ["-m", "pytest", "-m", "slow", "tests/models", *arguments]
     run(MODELS_VENV.python, *pytest, env=runtime_environment())

@@ -6,6 +6,7 @@ The module has the name and functions of Microsoft's package, so its programs ru
 import importlib
 from typing import TYPE_CHECKING
 
+from ._enable import disable, enable
 from ._errors import FallbackWarning, FuselageError, ModelFileError, NoProviderError
 from ._library import get_ep_name, get_ep_names, get_library_path
 
@@ -21,6 +22,8 @@ __all__ = [
     "Placement",
     "Session",
     "devices",
+    "disable",
+    "enable",
     "get_ep_name",
     "get_ep_names",
     "get_library_path",

@@ -3,7 +3,8 @@
 import os
 import warnings
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,10 +14,10 @@ from ._devices import pick_device
 from ._errors import FallbackWarning, FuselageError, NoProviderError, one_line
 from ._library import get_ep_name
 from ._model_file import check_model_file
+from ._options import Option, options_as_text
 
 CPU = "CPUExecutionProvider"
 
-Option = str | int | bool | os.PathLike[str]
 Fallback = str | tuple[str, Mapping[str, str]]
 Configure = Callable[["ort.SessionOptions"], object]
 
@@ -69,7 +70,7 @@ def session(
         options: The provider's options, such as `enableF16Products=True`.
     """
     source = model if isinstance(model, bytes) else os.fspath(model)
-    ours = {key: _option_text(value) for key, value in options.items()}
+    ours = options_as_text(options)
     skipped: dict[str, str] = {}
     for index, (name, provider_options) in enumerate([(get_ep_name(), ours), *_pairs(fallback)]):
         settings = ort.SessionOptions()
@@ -97,12 +98,6 @@ def session(
     raise NoProviderError("; ".join(f"{name}: {cause}" for name, cause in skipped.items()))
 
 
-def _option_text(value: Option) -> str:
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    return str(int(value) if isinstance(value, bool) else value)
-
-
 def _pairs(fallback: Fallback | Sequence[Fallback]) -> list[tuple[str, dict[str, str]]]:
     if isinstance(fallback, str):
         return [(fallback, {})]
@@ -111,11 +106,42 @@ def _pairs(fallback: Fallback | Sequence[Fallback]) -> list[tuple[str, dict[str,
     return [pair for entry in fallback if not isinstance(entry, Mapping) for pair in _pairs(entry)]
 
 
-def _raise_if_callers_fault(error: Exception, source: str | bytes | None) -> None:
-    """Another provider is no cure for a mistyped option or an unreadable file."""
+def raise_if_bad_option(error: Exception) -> None:
     message = one_line(error)
     if (start := message.find("WebGPU option")) >= 0:
         raise FuselageError(message[start:]) from error
+
+
+@contextmanager
+def overriding_providers() -> Iterator[None]:
+    """ONNX Runtime warns when `providers` overrides those of the SessionOptions."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Specified 'providers'")
+        yield
+
+
+@contextmanager
+def optimized_copy_saved(
+    model: str | os.PathLike[str] | bytes, settings: "ort.SessionOptions"
+) -> Iterator[None]:
+    """ONNX Runtime cannot save compiled nodes, so a CPU session writes the optimised model."""
+    path, level = settings.optimized_model_filepath, settings.graph_optimization_level
+    try:
+        if path:
+            # Higher levels write operators that only the CPU provider has.
+            basic = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
+            settings.graph_optimization_level = min(level, basic, key=int)
+            with overriding_providers():
+                Session(model, settings, providers=[CPU], enable_fallback=0)
+            settings.graph_optimization_level, settings.optimized_model_filepath = level, ""
+        yield
+    finally:
+        settings.graph_optimization_level, settings.optimized_model_filepath = level, path
+
+
+def _raise_if_callers_fault(error: Exception, source: str | bytes | None) -> None:
+    """Another provider is no cure for a mistyped option or an unreadable file."""
+    raise_if_bad_option(error)
     if isinstance(source, str):
         check_model_file(Path(source))
 
@@ -127,10 +153,11 @@ def _open_on_gpu(
     options: dict[str, str],
     allow_cpu_nodes: bool,
 ) -> Session:
-    if not allow_cpu_nodes:
-        settings.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
-    settings.add_provider_for_devices([gpu], options)
-    return Session(source, settings, enable_fallback=0)
+    with optimized_copy_saved(source, settings):
+        if not allow_cpu_nodes:
+            settings.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+        settings.add_provider_for_devices([gpu], options)
+        return Session(source, settings, enable_fallback=0)
 
 
 def _open_on_other(

@@ -16,6 +16,7 @@ from onnx import TensorProto, numpy_helper
 from bench.tensors import relative_l2
 from harness import Session, cpu_session
 from onnxruntime_ep_webgpu import get_ep_name, get_library_path
+from onnxruntime_ep_webgpu.cli import main
 
 pytestmark = pytest.mark.slow
 
@@ -163,3 +164,8 @@ def test_gpt2_generates_the_same_text_as_the_cpu():
     print(tokenizer.decode(ours), session.counters())
     assert tokenizer.decode(ours) == tokenizer.decode(expected)
     assert session.counters()["plans_built"] <= 3
+
+
+def test_check_passes_the_int4_model_with_no_flags(capsys):
+    assert main(["check", str(converted("int4") / "model.onnx")]) == 0, capsys.readouterr()
+    assert "Every output matches" in capsys.readouterr().out

@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Sequence
 
+from .._enable import disable
 from .._errors import FuselageError, one_line
 from .arguments import build_parser
 
@@ -21,6 +22,7 @@ _MISSING_PACKAGE = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
+    disable()  # An inherited `enable()` would put the CPU's reference on the GPU.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Names may not fit the console's code.
     try:

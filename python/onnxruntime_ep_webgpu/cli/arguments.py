@@ -74,7 +74,7 @@ def _device_arguments() -> argparse.ArgumentParser:
 
 def _model_arguments() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(add_help=False, parents=[_device_arguments()])
-    parser.add_argument("model", type=Path, help="an ONNX file")
+    parser.add_argument("model", type=Path, help="an .onnx or .ort file")
     parser.add_argument(
         "--inputs", type=Path, metavar="FILE.npz", help="arrays by input name (default: random)"
     )
@@ -120,4 +120,13 @@ def build_parser() -> argparse.ArgumentParser:
         selftest, "--only", str, "FAMILY", "a family, or the start of a name from --list"
     )
     selftest.add_argument("--list", action="store_true", help="name the models, and run none")
+    summary = "run a Python program with its sessions on the GPU"
+    run = commands.add_parser(
+        "run", help=summary, description=summary, parents=[_device_arguments()]
+    )
+    run.set_defaults(json=False)
+    run.add_argument("--quiet", action="store_true", help="do not say where each session runs")
+    run.add_argument("-m", dest="module", action="store_true", help="SCRIPT names a module")
+    run.add_argument("script", metavar="SCRIPT")
+    run.add_argument("arguments", nargs=argparse.REMAINDER, help="the program's own")
     return parser

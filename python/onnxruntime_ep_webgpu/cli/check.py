@@ -8,7 +8,14 @@ from .._errors import FuselageError
 from .._library import get_ep_name
 from .._model_file import is_ort_format, load_without_data
 from .._session import Session
-from .compare import compare, default_tolerance, first_difference
+from .compare import (
+    compare,
+    default_tolerance,
+    first_difference,
+    has_evidence,
+    uses_halves,
+    without_rounded_activations,
+)
 from .output import Result, heading, table
 from .trial import Trial, read_report, report_file
 
@@ -27,29 +34,34 @@ def _placed_nodes(gpu: Session, declined: Sequence[Mapping[str, str]]) -> Result
 
 def run(arguments: argparse.Namespace) -> Result:
     trial = Trial(arguments)
-    if is_ort_format(trial.path):
-        raise FuselageError(f"{trial.path}: check needs the .onnx file, not the ORT format")
-    model = load_without_data(trial.path)
-    tolerance = arguments.tolerance
-    if tolerance is None:
-        tolerance = default_tolerance(model, trial.options.get("enableF16Products") == "1")
+    model = None if is_ort_format(trial.path) else load_without_data(trial.path)
     with report_file() as path:
         gpu = trial.on_gpu(reportFile=path)
+        tolerance = arguments.tolerance
+        if tolerance is None:
+            ports = (*gpu.get_inputs(), *gpu.get_outputs())
+            halves = uses_halves(model) if model else any("float16" in p.type for p in ports)
+            tolerance = default_tolerance(halves or trial.options.get("enableF16Products") == "1")
         report = read_report(path)
         result = trial.summary(gpu, with_cpu_nodes=False) | _placed_nodes(gpu, report["declined"])
         result |= {"partitions": report["session"]["partitions"], "tolerance": tolerance}
+        # ONNX Runtime does not say where it placed the nodes of an .ort file.
+        result["gpu_node_count"] = len(result["gpu_nodes"]) if model else report["session"]["nodes"]
         result |= {"list_nodes": arguments.nodes, "outputs": [], "first_difference": None}
         names = [entry.name for entry in gpu.get_outputs()]
         try:
             actual = trial.run(gpu)
             del gpu
-            expected = trial.run(trial.on_cpu(optimized=False))
+            reference = without_rounded_activations(model) if model else None
+            expected = trial.run(trial.on_cpu(reference, optimized=False))
         except FuselageError as error:  # The placement is still worth showing.
             return result | {"ok": False, "error": str(error)}
     for name, ours, theirs in zip(names, actual, expected, strict=True):
-        result["outputs"].append({"name": name, **compare(ours, theirs, tolerance)})
+        verdict = compare(ours, theirs, tolerance)
+        result["outputs"].append({"name": name, "evidence": has_evidence(theirs), **verdict})
     result["ok"] = all(output["ok"] for output in result["outputs"])
-    if not result["ok"]:
+    result["searched"] = not result["ok"] and model is not None
+    if model and not result["ok"]:
         try:
             result["first_difference"] = first_difference(trial, model, tolerance)
         except FuselageError as error:
@@ -60,10 +72,12 @@ def run(arguments: argparse.Namespace) -> Result:
 def _render_nodes(result: Result) -> list[str]:
     on_gpu, on_cpu, partitions = result["gpu_nodes"], result["cpu_nodes"], result["partitions"]
     operators = Counter(node["op"] for node in on_gpu).most_common()
+    placed = result["gpu_node_count"]
     parts = [
-        f"{len(on_gpu)} of {len(on_gpu) + len(on_cpu)} nodes run on the GPU, in {partitions} "
-        f"partition{'' if partitions == 1 else 's'}: "
-        + (", ".join(f"{count} {op}" for op, count in operators) or "none")
+        f"{placed} of {placed + len(on_cpu)} nodes run on the GPU, in {partitions} "
+        f"partition{'' if partitions == 1 else 's'}"
+        + (": " if operators else "")
+        + ", ".join(f"{count} {op}" for op, count in operators)
     ]
     if result["list_nodes"]:
         parts.append(table(("On the GPU", "Operator"), ((n["node"], n["op"]) for n in on_gpu)))
@@ -76,8 +90,15 @@ def _render_nodes(result: Result) -> list[str]:
 def _verdict(result: Result) -> str:
     if "error" in result:
         return f"Failed: {result['error']}"
+    if result["ok"] and not any(output["evidence"] for output in result["outputs"]):
+        return (
+            "Nothing was compared: every output is empty or all NaN on both providers. "
+            "Set sizes with --dim, or give values with --inputs."
+        )
     if result["ok"]:
         return f"Every output matches the CPU provider within {result['tolerance']:g}."
+    if not result["searched"]:
+        return "An output differs. Finding the first tensor that does needs the .onnx file."
     if first := result["first_difference"]:
         node = f'{first["op"]} node "{first["node"]}"' if first["node"] else f"a {first['op']} node"
         return f'The first tensor to differ is "{first["tensor"]}", from {node}: {first["detail"]}.'
@@ -93,7 +114,7 @@ def render(result: Result) -> str:
         (
             output["name"],
             "" if output["error"] is None else f"{output['error']:.1e}",
-            output["detail"] or "matches",
+            output["detail"] or ("matches" if output["evidence"] else "empty or all NaN on both"),
         )
         for output in result["outputs"]
     ]

@@ -1,6 +1,7 @@
 """Compares the GPU's tensors with the CPU provider's."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -17,13 +18,43 @@ _HALF_PRECISION_TOLERANCE = 2e-2
 _TENSORS_PER_PASS = 256  # All of a pass's tensors are in memory at once.
 
 
-def default_tolerance(model: onnx.ModelProto, f16_products: bool) -> float:
+def uses_halves(model: onnx.ModelProto) -> bool:
     graph = model.graph
     types = {tensor.data_type for tensor in tensors_of(graph)}
     types |= {value.type.tensor_type.elem_type for value in (*graph.input, *graph.output)}
     types |= {a.i for node in graph.node for a in node.attribute if a.name == "to"}
-    half = f16_products or types & {onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16}
-    return _HALF_PRECISION_TOLERANCE if half else _FULL_PRECISION_TOLERANCE
+    return bool(types & {onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16})
+
+
+def default_tolerance(halves: bool) -> float:
+    return _HALF_PRECISION_TOLERANCE if halves else _FULL_PRECISION_TOLERANCE
+
+
+def _nodes_of(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
+    for node in graph.node:
+        yield node
+        for attribute in node.attribute:
+            yield from _nodes_of(attribute.g)
+
+
+def without_rounded_activations(model: onnx.ModelProto) -> bytes | None:
+    """Clears each `accuracy_level`, at which the CPU rounds to 8 bits. None if there is none."""
+    nodes = list(_nodes_of(model.graph))
+    levels = [(a, a.i) for n in nodes for a in n.attribute if a.name == "accuracy_level" and a.i]
+    for attribute, _ in levels:
+        attribute.i = 0
+    exact: bytes | None = model.SerializeToString() if levels else None
+    for attribute, level in levels:
+        attribute.i = level
+    return exact
+
+
+def has_evidence(expected: Any) -> bool:  # noqa: ANN401
+    """Whether there is any value but NaN to compare."""
+    if isinstance(expected, dict | list):
+        return any(map(has_evidence, expected.values() if isinstance(expected, dict) else expected))
+    values = np.asarray(expected)
+    return bool(values.size) and not (values.dtype.kind == "f" and np.isnan(values).all())
 
 
 def compare(actual: Any, expected: Any, tolerance: float) -> Result:  # noqa: ANN401
@@ -83,9 +114,10 @@ def first_difference(trial: Trial, model: onnx.ModelProto, tolerance: float) -> 
         batch = names[start : start + _TENSORS_PER_PASS]
         graph.output.extend(onnx.ValueInfoProto(name=name) for name in batch if name not in outputs)
         variant = model.SerializeToString()
+        reference = without_rounded_activations(model) or variant
         del graph.output[len(outputs) :]
         with progress(f"Comparing tensors {start + 1} to {start + len(batch)} of {len(names)}"):
-            cpu = trial.on_cpu(variant, optimized=False)
+            cpu = trial.on_cpu(reference, optimized=False)
             readable = {entry.name for entry in cpu.get_outputs() if entry.type in NUMPY_TYPES}
             if not (batch := [name for name in batch if name in readable]):
                 continue

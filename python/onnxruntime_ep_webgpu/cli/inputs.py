@@ -1,7 +1,7 @@
 """A model's inputs: from an .npz file, or else made up to fit."""
 
 import argparse
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -11,6 +11,7 @@ import onnxruntime as ort
 
 from .._errors import FuselageError, one_line
 from .._model_file import read_start
+from .dimensions import Dimensions
 
 Array = npt.NDArray[Any]
 
@@ -26,19 +27,26 @@ NUMPY_TYPES: dict[str, np.dtype[Any]] = {
 class Inputs:
     """The arrays to feed, with notes on every guess that was made."""
 
-    def __init__(self, declared: "Sequence[ort.NodeArg]", arguments: argparse.Namespace) -> None:
+    def __init__(
+        self,
+        declared: "Sequence[ort.NodeArg]",
+        arguments: argparse.Namespace,
+        implied: Mapping[str, int],
+    ) -> None:
         self.arrays: dict[str, Array] = {}
         self.notes: list[str] = []
         self._file: Path | None = arguments.inputs
         self._given = _load(self._file) if self._file else {}
-        self._sizes: dict[str, int] = dict(arguments.dim)
+        named = (size for entry in declared for size in entry.shape if isinstance(size, str))
+        self._dimensions = Dimensions(named, implied)
+        self._sizes = self._dimensions.sizes
+        self._sizes.update(arguments.dim)
         shapes: dict[str, tuple[int, ...]] = dict(arguments.shape)
 
         names = [entry.name for entry in declared]
-        dimensions = [size for entry in declared for size in entry.shape if isinstance(size, str)]
         _require_known(self._given, names, f"{self._file}: the model has no input")
         _require_known(shapes, names, "--shape: the model has no input")
-        _require_known(self._sizes, dimensions, "--dim: the model has no dimension")
+        _require_known(self._sizes, self._dimensions.names, "--dim: the model has no dimension")
         shapes |= {name: array.shape for name, array in self._given.items()}
         for entry in declared:
             if entry.name in shapes:
@@ -52,6 +60,13 @@ class Inputs:
             else:
                 shape = shapes.get(entry.name) or self._shape_of(entry)
                 self.arrays[entry.name] = _made_up(entry.name, dtype, shape, random)
+        self.notes += [f"{n} is taken as 1; set it with --dim" for n in self._dimensions.guessed]
+
+    def advice(self) -> str:
+        """What to try if the model refuses these inputs."""
+        if guessed := self._dimensions.guessed:
+            return f"{', '.join(guessed)} taken as 1: set sizes with --dim {guessed[0]}=N"
+        return "set sizes with --dim or --shape, or give values with --inputs"
 
     def describe(self) -> list[dict[str, object]]:
         return [
@@ -82,11 +97,10 @@ class Inputs:
     def _shape_of(self, entry: "ort.NodeArg") -> tuple[int, ...]:
         if None in entry.shape:
             self.notes.append(f"{entry.name} has unnamed sizes, taken as 1; set them with --shape")
-        for size in entry.shape:
-            if isinstance(size, str) and size not in self._sizes:
-                self._sizes[size] = 1
-                self.notes.append(f"{size} is taken as 1; set it with --dim")
-        return tuple(s if isinstance(s, int) else self._sizes.get(s, 1) for s in entry.shape)
+        return tuple(
+            self._dimensions.size_of(size) if isinstance(size, str) else 1 if size is None else size
+            for size in entry.shape
+        )
 
     def _converted(self, name: str, dtype: np.dtype[Any]) -> Array:
         array = self._given[name]

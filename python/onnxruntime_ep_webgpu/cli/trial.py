@@ -1,6 +1,7 @@
 """What the commands that run a model have in common."""
 
 import argparse
+import importlib.util
 import inspect
 import json
 import tempfile
@@ -13,8 +14,9 @@ from typing import Any
 import onnxruntime as ort
 
 from .._errors import FallbackWarning, FuselageError, NoProviderError, one_line
-from .._model_file import check_model_file
+from .._model_file import check_model_file, is_ort_format, load_without_data
 from .._session import CPU, Session, session
+from .dimensions import implied_sizes
 from .inputs import Inputs
 from .output import Result, progress
 
@@ -62,7 +64,10 @@ class Trial:
             return ort.InferenceSession(variant or str(self.path), settings, providers=[CPU])
 
     def inputs(self, opened: "ort.InferenceSession") -> Inputs:
-        self._inputs = self._inputs or Inputs(opened.get_inputs(), self._arguments)
+        if self._inputs is None:
+            readable = importlib.util.find_spec("onnx") and not is_ort_format(self.path)
+            implied = implied_sizes(load_without_data(self.path).graph) if readable else {}
+            self._inputs = Inputs(opened.get_inputs(), self._arguments, implied)
         return self._inputs
 
     def run(self, opened: "ort.InferenceSession", names: Sequence[str] | None = None) -> list[Any]:
@@ -72,8 +77,31 @@ class Trial:
 
     @contextmanager
     def running(self, opened: "ort.InferenceSession") -> Iterator[None]:
-        with self._step(f"Running on the {'GPU' if isinstance(opened, Session) else 'CPU'}"):
-            yield
+        """Puts a failure down to the inputs if the CPU provider refuses them."""
+        on_gpu = isinstance(opened, Session)
+        try:
+            with self._step(f"Running on the {'GPU' if on_gpu else 'CPU'}"):
+                yield
+        except FuselageError as error:
+            inputs = self.inputs(opened)
+            if on_gpu and not self._cpu_refuses(inputs):
+                raise
+            raise FuselageError(
+                f"the inputs do not suit the model, since the CPU provider refuses them "
+                f"({inputs.advice()}). {error}"
+            ) from error
+
+    def _cpu_refuses(self, inputs: Inputs) -> bool:
+        try:
+            cpu = self.on_cpu(optimized=False)
+        except FuselageError:
+            return False
+        try:
+            with self._step("Trying the inputs on the CPU"):
+                cpu.run(None, inputs.arrays)
+        except FuselageError:
+            return True
+        return False
 
     def summary(self, gpu: Session, *, with_cpu_nodes: bool = True) -> Result:
         inputs = self.inputs(gpu)

@@ -1,0 +1,85 @@
+"""What becomes of a library's request for a session while `enable()` is in force."""
+
+import os
+import sys
+import warnings
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import onnxruntime as ort
+
+from ._devices import pick_device
+from ._enable import Wishes
+from ._errors import FallbackWarning, one_line
+from ._library import get_ep_name
+from ._options import Option, options_as_text
+from ._session import CPU, Session, optimized_copy_saved, overriding_providers, raise_if_bad_option
+
+Provider = str | tuple[str, Mapping[str, Option]]
+# Azure's is in the default list of most builds, and computes nothing.
+_NO_ACCELERATORS = {CPU, "AzureExecutionProvider"}
+# A provider cannot be taken out of SessionOptions, which a library may use for several models.
+_given_a_gpu: "weakref.WeakKeyDictionary[ort.SessionOptions, str]" = weakref.WeakKeyDictionary()
+
+
+def open_session(
+    wishes: Wishes,
+    initialize: Callable[..., None],
+    session: "ort.InferenceSession",
+    path_or_bytes: Any,  # noqa: ANN401
+    sess_options: Any = None,  # noqa: ANN401
+    providers: Any = None,  # noqa: ANN401
+    provider_options: Any = None,  # noqa: ANN401
+    **named: object,
+) -> None:
+    """Takes the arguments of `InferenceSession`, whose own constructor is `initialize`."""
+    is_file = isinstance(path_or_bytes, str | os.PathLike)
+    model = Path(path_or_bytes).name if is_file else "a model in memory"
+
+    def say(text: str) -> None:
+        if not wishes.quiet:
+            print(f"fuselage: {model} {text}", file=sys.stderr, flush=True)
+
+    asked = _options_by_provider(providers or [], provider_options or [])
+    others = [name for name in asked if name not in {get_ep_name(), *_NO_ACCELERATORS}]
+    settings = sess_options or ort.SessionOptions()
+    has_chosen = settings.has_providers() and settings not in _given_a_gpu
+    if isinstance(session, Session) or others or has_chosen:
+        if not isinstance(session, Session):
+            say(f"is left alone: it asks for {others[0] if others else 'a device of its own'}")
+        initialize(session, path_or_bytes, sess_options, providers, provider_options, **named)
+        return
+
+    try:
+        with optimized_copy_saved(path_or_bytes, settings):
+            gpu = _add_gpu(settings, wishes, asked.get(get_ep_name(), {}))
+            initialize(session, path_or_bytes, settings, **named | {"enable_fallback": 0})
+        say(f'runs on "{gpu}"')
+    except Exception as error:  # ONNX Runtime's errors share no narrower base.
+        raise_if_bad_option(error)
+        with overriding_providers():
+            initialize(session, path_or_bytes, sess_options, [CPU], **named)
+        warnings.warn(f"{model} runs on the CPU: {one_line(error)}", FallbackWarning, stacklevel=3)
+
+
+def _options_by_provider(
+    providers: Sequence[Provider], options: Sequence[Mapping[str, Option]]
+) -> dict[str, Mapping[str, Option]]:
+    padded = [*options, *[dict[str, Option]()] * len(providers)]
+    return dict(
+        (entry, apart) if isinstance(entry, str) else entry
+        for entry, apart in zip(providers, padded, strict=False)
+    )
+
+
+def _add_gpu(settings: "ort.SessionOptions", wishes: Wishes, asked: Mapping[str, Option]) -> str:
+    """Gives the GPU's name."""
+    if settings not in _given_a_gpu:
+        options = wishes.options | options_as_text(asked)
+        wanted = options.pop("device_id", wishes.device)
+        gpu = pick_device(wanted, options.get("powerPreference") == "low-power")
+        settings.add_provider_for_devices([gpu], options)
+        _given_a_gpu[settings] = gpu.ep_metadata["name"]
+    return _given_a_gpu[settings]

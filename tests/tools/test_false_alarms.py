@@ -1,0 +1,59 @@
+"""`check` and `bench` blame the GPU only for its own faults, and claim no more than they saw."""
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+import pytest
+from tools_support import error_of, json_of, save, text_of
+
+from harness import make_model, node, random
+
+
+def test_dimensions_that_follow_from_others(tmp_path, capsys):
+    graph = """g (float["p + s"] m, float[p] a, float[s] b, float["2*k"] c, float["batch-size"] d)
+        => (float[n] y) {
+        joined = Concat<axis = 0>(a, b)
+        y = Add(joined, m)
+    }"""
+    result = json_of(capsys, "check", save(tmp_path, graph), "--dim", "p=3", "--dim", "k=4")
+    assert [entry["shape"] for entry in result["inputs"]] == [[4], [3], [1], [8], [1]]
+    assert [note.split()[0] for note in result["notes"]] == ["s", "batch-size"]
+
+
+def test_inputs_that_the_cpu_refuses_are_blamed(tmp_path, capsys):
+    shapes = {"x": [1, 2, "height", 9]}
+    model = make_model(
+        node("Conv", "x,w"), {"x": random(1)}, {"w": random(4, 2, 5, 5)}, shapes=shapes
+    )
+    onnx.save(model, path := tmp_path / "conv.onnx")
+    for text in (text_of(capsys, "check", path, status=1), error_of(capsys, "bench", path)):
+        assert "the inputs do not suit the model" in text
+        assert "--dim height=" in text
+    assert json_of(capsys, "check", path, "--dim", "height=7")["ok"]
+
+
+@pytest.mark.parametrize("size", [0, 3])
+def test_it_says_when_there_was_nothing_to_compare(tmp_path, capsys, size):
+    graph = "g (float[n] x) => (float[n] y) { zero = Sub(x, x) y = Div(zero, zero) }"
+    text = text_of(capsys, "check", save(tmp_path, graph), "--dim", f"n={size}")
+    assert "Nothing was compared" in text
+    assert "matches" not in text
+
+
+def test_the_reference_does_not_round_activations_to_bytes(tmp_path, capsys):
+    sizes = {"K": 128, "N": 16, "block_size": 32, "accuracy_level": 4}
+    product = node("MatMulNBits", "x,codes,scales", domain="com.microsoft", **sizes)
+    codes = np.random.default_rng(0).integers(0, 256, (16, 4, 16), dtype=np.uint8)
+    model = make_model(product, {"x": random(3, 128)}, {"codes": codes, "scales": random(16, 4)})
+    onnx.save(model, path := tmp_path / "int4.onnx", save_as_external_data=True)
+    assert json_of(capsys, "check", path)["outputs"][0]["error"] < 1e-5
+
+
+def test_a_file_in_ort_format(tmp_path, capsys):
+    settings = ort.SessionOptions()
+    settings.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    settings.optimized_model_filepath = str(tmp_path / "model.ort")
+    ort.InferenceSession(save(tmp_path), settings)
+    text = text_of(capsys, "check", tmp_path / "model.ort", "--dim", "batch=3")
+    assert "2 of 2 nodes run on the GPU" in text
+    assert "Every output matches" in text
