@@ -4,6 +4,7 @@ A child imports this in the middle of importing ONNX Runtime, so what needs that
 """
 
 import json
+import multiprocessing
 import os
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
@@ -20,6 +21,13 @@ class Wishes:
     device: int | str | None
     options: dict[str, str]
     quiet: bool
+
+
+class _CarriedWishes:
+    """Pickled into each worker: a fork server passes on the environment of its own start."""
+
+    def __reduce__(self) -> tuple[Callable[[str | None], "_CarriedWishes"], tuple[str | None]]:
+        return _adopt, (os.environ.get(_VARIABLE),)
 
 
 _undo: list[Callable[[], None]] = []
@@ -40,6 +48,8 @@ def enable(device: int | str | None = None, *, quiet: bool = False, **options: O
     _redirect(wishes)
     os.environ[_VARIABLE] = json.dumps(asdict(wishes))
     os.environ["PYTHONPATH"] = os.pathsep.join([_STARTUP_FOLDER, *_users_python_path()])
+    # Every later `Process` copies this dictionary. There is no public way to reach them all.
+    vars(multiprocessing.current_process())["_config"][_VARIABLE] = _CarriedWishes()
 
 
 def disable() -> None:
@@ -56,6 +66,15 @@ def disable() -> None:
 def enable_as_inherited() -> None:
     if (text := os.environ.get(_VARIABLE)) and not _undo:
         _redirect(Wishes(**json.loads(text)))
+
+
+def _adopt(text: str | None) -> _CarriedWishes:
+    if text is None:
+        disable()
+    elif text != os.environ.get(_VARIABLE):
+        wishes = Wishes(**json.loads(text))
+        enable(wishes.device, quiet=wishes.quiet, **wishes.options)
+    return _CarriedWishes()
 
 
 def _redirect(wishes: Wishes) -> None:

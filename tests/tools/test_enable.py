@@ -25,6 +25,19 @@ if __name__ == "__main__":
         print(provider(sys.argv[1]), pool.apply(provider, sys.argv[1:2]), *sys.argv[2:])
     sys.exit(7)
 """
+FORK_SERVER_PROGRAM = """
+import multiprocessing, sys
+import onnxruntime, onnxruntime_ep_webgpu
+
+def provider(path):
+    return onnxruntime.InferenceSession(path).get_providers()[0]
+
+if __name__ == "__main__":
+    for call in sys.argv[2:]:
+        getattr(onnxruntime_ep_webgpu, call)()
+        with multiprocessing.get_context("forkserver").Pool(1) as pool:
+            print(pool.apply(provider, sys.argv[1:2]))
+"""
 
 
 @pytest.fixture
@@ -111,6 +124,15 @@ def test_run_reaches_the_workers_and_keeps_the_program_s_own_start_up(tmp_path):
     assert f"{EP_NAME} {EP_NAME} --quiet" in result.stdout
     assert result.stdout.count("customised") >= 3
     assert result.stderr.count("onnx runs on") == 2
+
+
+@pytest.mark.skipif(os.name != "posix", reason="Windows has no fork server")
+@pytest.mark.parametrize("calls", ["disable enable disable", "enable disable enable"])
+def test_workers_of_a_running_fork_server_follow_each_change(calls, tmp_path):
+    (tmp_path / "program.py").write_text(FORK_SERVER_PROGRAM)
+    result = python(tmp_path / "program.py", save(tmp_path), *calls.split())
+    expected = [EP_NAME if call == "enable" else CPU for call in calls.split()]
+    assert result.stdout.split() == expected, result.stderr
 
 
 @pytest.mark.skipif(os.name != "posix", reason="only Vulkan's drivers can be hidden")
