@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "gpu/buffer_pool.h"
+#include "gpu/carpool.h"
 #include "gpu/context.h"
 #include "gpu/pipeline_cache.h"
 #include "gpu/readback.h"
@@ -31,6 +32,7 @@ class BridgeDevice final : public Device {
         readback_stages_(std::make_shared<BufferPool>(context_, BufferKind::Readback)),
         team_(std::make_shared<CopyTeam>(CopyTeam::default_helpers())),
         uploader_(context_, team_),
+        carpool_(std::bind_front(&Device::submit, this)),
         findings_(context_->adapter(), context_->faults()),
         pipelines_(context_),
         chore_(janitor_.add([this](Janitor::Sweep sweep) { tidy(sweep); })) {}
@@ -79,8 +81,9 @@ class BridgeDevice final : public Device {
   }
 
   std::unique_ptr<Readback> read(const Buffer& buffer, uint64_t bytes,
-                                 std::span<const Command> before) override {
-    return start_readback(context_, *readback_stages_, team_, buffer, bytes, before);
+                                 const Submit& submit) override {
+    return start_readback(context_, *readback_stages_, team_, buffer, bytes,
+                          submit ? submit : std::bind_front(&Carpool::submit, &carpool_));
   }
 
   std::vector<PipelinePtr> compile(std::span<const PipelineSource> sources, bool checked) override {
@@ -212,6 +215,7 @@ class BridgeDevice final : public Device {
   std::shared_ptr<BufferPool> readback_stages_;
   std::shared_ptr<CopyTeam> team_;
   Uploader uploader_;
+  Carpool carpool_;
   Findings findings_;
   PipelineCache pipelines_;
   std::atomic<bool> keeps_idle_{false};

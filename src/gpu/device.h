@@ -90,6 +90,7 @@ enum class Waiting : uint8_t { Eagerly, Idly };
 // Work in the queue. Submissions finish in order.
 struct Submission;
 using SubmissionPtr = std::shared_ptr<Submission>;
+using Submit = std::function<SubmissionPtr(std::span<const Command>)>;
 
 // Bytes on their way to the host.
 class Readback {
@@ -144,9 +145,9 @@ class Device {
   // Ordered after everything submitted so far and before what follows. `offset` is a multiple of
   // 4; up to 3 bytes after the end are overwritten with zeros.
   virtual void write(const Buffer& buffer, uint64_t offset, std::span<const std::byte> bytes) = 0;
-  // Submits `before`, then a copy of the first `bytes` of `buffer` to the host.
+  // Copies the first `bytes` of `buffer` to the host. `submit` may send other work ahead of that.
   virtual std::unique_ptr<Readback> read(const Buffer& buffer, uint64_t bytes,
-                                         std::span<const Command> before = {}) = 0;
+                                         const Submit& submit = nullptr) = 0;
 
   // Compiles, in parallel, those that the cache lacks. `checked` keeps WGSL's bounds checks.
   virtual std::vector<PipelinePtr> compile(std::span<const PipelineSource> sources,

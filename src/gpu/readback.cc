@@ -22,9 +22,8 @@ class ChunkedReadback final : public Readback {
     for (Chunk& chunk : chunks_) BufferPool::discard(chunk.stage);
   }
 
-  void start(BufferPool& stages, const Buffer& buffer, uint64_t bytes,
-             std::span<const Command> before) {
-    std::vector<Command> commands(before.begin(), before.end());
+  void start(BufferPool& stages, const Buffer& buffer, uint64_t bytes, const Submit& submit) {
+    std::vector<Command> commands;
     const uint64_t step = chunk_bytes(bytes);
     uint64_t at = 0;
     do {
@@ -42,7 +41,7 @@ class ChunkedReadback final : public Readback {
                             .target_offset = room - 4,
                             .size = 4});
       }
-      chunk.copied = context_->submit(commands);
+      chunk.copied = submit(commands);
       context_->start_mapping(*chunk.stage);
       commands.clear();
       at += step;
@@ -88,9 +87,9 @@ class ChunkedReadback final : public Readback {
 
 std::unique_ptr<Readback> start_readback(std::shared_ptr<Context> context, BufferPool& stages,
                                          std::shared_ptr<CopyTeam> team, const Buffer& buffer,
-                                         uint64_t bytes, std::span<const Command> before) {
+                                         uint64_t bytes, const Submit& submit) {
   auto readback = std::make_unique<ChunkedReadback>(std::move(context), std::move(team));
-  readback->start(stages, buffer, bytes, before);
+  readback->start(stages, buffer, bytes, submit);
   return readback;
 }
 

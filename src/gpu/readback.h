@@ -12,6 +12,6 @@ namespace fuselage::gpu {
 // Device to host, in chunks, so the host empties one while the bus moves the next.
 std::unique_ptr<Readback> start_readback(std::shared_ptr<Context> context, BufferPool& stages,
                                          std::shared_ptr<CopyTeam> team, const Buffer& buffer,
-                                         uint64_t bytes, std::span<const Command> before);
+                                         uint64_t bytes, const Submit& submit);
 
 }  // namespace fuselage::gpu

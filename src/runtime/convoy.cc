@@ -8,6 +8,7 @@ namespace {
 
 // One runs while the next is encoded.
 constexpr size_t kConvoysInQueue = 2;
+constexpr std::chrono::microseconds kLongestGathering(200);
 
 std::vector<std::span<const gpu::Command>> cut_between_waves(std::span<const gpu::Command> rest,
                                                              size_t count) {
@@ -25,9 +26,13 @@ std::vector<std::span<const gpu::Command>> cut_between_waves(std::span<const gpu
 
 std::vector<gpu::Command> side_by_side(std::vector<std::span<const gpu::Command>> runs) {
   std::vector<gpu::Command> all;
+  std::vector<gpu::Command> copies;
   for (std::span<const gpu::Command>& run : runs) {
     for (; !run.empty() && run.front().pipeline == nullptr; run = run.subspan(1))
       all.push_back(run.front());
+    const auto end = std::ranges::find(run, nullptr, &gpu::Command::pipeline);
+    copies.insert(copies.end(), end, run.end());
+    run = run.first(end - run.begin());
   }
   while (std::erase_if(runs, [](const auto& run) { return run.empty(); }), !runs.empty()) {
     const size_t first = all.size();
@@ -39,6 +44,7 @@ std::vector<gpu::Command> side_by_side(std::vector<std::span<const gpu::Command>
       } while (!run.empty() && run.front().overlaps);
     }
   }
+  all.insert(all.end(), copies.begin(), copies.end());
   return all;
 }
 
@@ -47,6 +53,7 @@ gpu::SubmissionPtr Convoy::submit(std::span<const gpu::Command> commands) {
   if (!gathering_) gathering_ = std::make_shared<Group>();
   const std::shared_ptr<Group> group = gathering_;
   group->runs.push_back(commands);
+  if (has_enough_runs(*group)) filled_.notify_one();
   while (!group->done) {
     if (!led_) {
       lead(*group, lock);
@@ -76,6 +83,7 @@ void Convoy::record_pieces(Group& group, std::unique_lock<std::mutex>& lock) {
 
 void Convoy::lead(Group& group, std::unique_lock<std::mutex>& lock) {
   led_ = true;
+  filled_.wait_for(lock, kLongestGathering, [&] { return has_enough_runs(group); });
   lock.unlock();
   try {
     if (queued_.size() >= kConvoysInQueue) {

@@ -46,6 +46,7 @@ class Executor::SubmittedRun : public PendingRun {
   explicit SubmittedRun(Executor& executor) : executor_(executor) {
     const std::scoped_lock lock(executor_.mutex_);
     ++executor_.unfinished_[thread_];
+    executor_.convoy_.set_threads(executor_.unfinished_.size());
     crowded_ = executor_.unfinished_.size() >= kFewestInConvoy;
   }
   ~SubmittedRun() override {

@@ -193,7 +193,8 @@ std::unique_ptr<gpu::Readback> Storage::read_buffer(size_t offset, size_t bytes)
                           .target = slice.get(),
                           .source_offset = offset - lead,
                           .size = word_ceil(lead + bytes)};
-  auto aligned = device_->read(*slice, lead + bytes, {&copy, 1});
+  device_->submit({&copy, 1});
+  auto aligned = device_->read(*slice, lead + bytes);
   if (lead == 0) return aligned;
   return std::make_unique<UnalignedReadback>(std::move(aligned), lead, bytes);
 }

@@ -260,16 +260,17 @@ Replayed Workspace::replay(const Match& match, std::span<const gpu::BufferPtr> c
   const Target& target = options_.compiler.target;
   const double share = loaded->pace.share_of(work, target);
   const bool paced = share > 1;
-  const bool in_convoy = convoy != nullptr && options_.max_pending_dispatches == 0 &&
-                         work < kMostSharedWork * target.compute_units * steps &&
-                         !writes_between_turns(plan);
+  const bool in_convoy =
+      convoy != nullptr && !timed && !paced && options_.max_pending_dispatches == 0 &&
+      work < kMostSharedWork * target.compute_units * steps && !writes_between_turns(plan);
   Lookahead& ahead = lookaheads_[plan.end];
   const bool foreseen = ahead.forecast.foresaw(now);
   const std::vector<gpu::RecordingPtr> recordings = std::exchange(ahead.recordings, {});
 
   Replayed result;
   const auto submit = [&] {
-    if (!commands_.empty()) result.last = device_.submit(commands_);
+    if (!commands_.empty())
+      result.last = in_convoy ? convoy->submit(commands_) : device_.submit(commands_);
     commands_.clear();
   };
   if (timed) {
@@ -286,8 +287,6 @@ Replayed Workspace::replay(const Match& match, std::span<const gpu::BufferPtr> c
     loaded->pace.learn(work, pacer.finish());
   } else if (in_convoy) {
     encode(*loaded, now, match.sizes, kGrowth, [] {});
-    result.last = convoy->submit(commands_);
-    commands_.clear();
   } else if (foreseen && !recordings.empty()) {
     commands_.clear();
     for (const gpu::RecordingPtr& recording : recordings) {
@@ -298,7 +297,11 @@ Replayed Workspace::replay(const Match& match, std::span<const gpu::BufferPtr> c
     encode(*loaded, now, match.sizes, kGrowth, submit);
   }
   if (plan.reports_faults) {
-    result.fault = device_.read(*fault_, 4, commands_);
+    result.fault = device_.read(*fault_, 4, [&](std::span<const gpu::Command> copies) {
+      commands_.insert(commands_.end(), copies.begin(), copies.end());
+      submit();
+      return result.last;
+    });
   } else {
     submit();
   }

@@ -166,7 +166,8 @@ TEST_F(DeviceTest, ARecordingRunsOnlyWhenSubmitted) {
   int32_t sum = 40;
   device->write(*buffer, 0, std::as_bytes(std::span(&sum, 1)));
   const std::vector<Command> commands = {{.recording = used.get()}, dispatch};
-  device->read(*buffer, 4, commands)->finish(&sum);
+  device->submit(commands);
+  device->read(*buffer, 4)->finish(&sum);
   EXPECT_EQ(sum, 42);
 
   buffer.reset();
