@@ -7,6 +7,7 @@
 #include "graph/fold.h"
 #include "graph/graph.h"
 #include "graph/index_algebra.h"
+#include "graph/math.h"
 
 namespace fuselage {
 namespace {
@@ -76,6 +77,7 @@ Expr binary(Op op, Expr a, Expr b) {
   const bool commutes = op == Op::Add || op == Op::Mul || op == Op::And || op == Op::Or;
   if (commutes && is_literal(a)) std::swap(a, b);
   if (is_neutral(op, b)) return a;
+  if (const auto sum = op == Op::Add ? shorter_sum(a, b) : std::nullopt) return *sum;
   if ((op == Op::And && b.is_false()) || (op == Op::Or && b.is_true())) return b;
   if ((op == Op::And || op == Op::Or) && a.same_as(b)) return a;
   const bool compares = op == Op::Less || op == Op::LessEqual || op == Op::Equal;

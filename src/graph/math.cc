@@ -24,6 +24,7 @@ constexpr Function kSin{"sin_of", Type::F32, 16, nullptr};
 constexpr Function kCos{"cos_of", Type::F32, 16, nullptr};
 constexpr Function kTanh{"tanh_of", Type::F32, 16, nullptr};
 constexpr Function kErf{"erf_of", Type::F32, 20, nullptr};
+constexpr Function kErfPlusOne{"erf_plus_one", Type::F32, 14, nullptr};
 constexpr Function kPow{"pow_of", Type::F32, 20, [](double x, double y) { return std::pow(x, y); }};
 constexpr Function kQuotient{"rounded_quotient", Type::F32, 14,
                              [](double a, double b) { return a / b; }, SizeFunction::FloatDivide};
@@ -102,6 +103,11 @@ bool is_quotient(const Expr& x) { return x->op == Op::Div || x->function == &kQu
 
 Expr opaque(const Expr& x) { return call(kOpaque, {x}); }
 bool is_opaque(const Expr& x) { return x->function == &kOpaque; }
+
+std::optional<Expr> shorter_sum(const Expr& a, const Expr& b) {
+  if (a->function != &kErf || b.as_real() != 1.0) return {};
+  return call(kErfPlusOne, a->args);
+}
 
 Expr gelu(const Expr& x) { return x * 0.5F * (1.0F + erf(x * (1 / std::numbers::sqrt2))); }
 

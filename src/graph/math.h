@@ -24,6 +24,8 @@ Expr ceil(const Expr& x);
 Expr round(const Expr& x);  // ties to even
 Expr gelu(const Expr& x);
 Expr gelu_tanh(const Expr& x);
+// `a + b` as one function, if there is a quicker one. It finds a GELU however that is spelled.
+std::optional<Expr> shorter_sum(const Expr& a, const Expr& b);
 Expr is_nan(const Expr& x);  // gives Bool, and takes any type
 
 // With the GPU's own division 21 / 7 may be under 3, and so round down to 2. These are exact where

@@ -190,14 +190,24 @@ fn tanh_of(x: f32) -> f32 {
   return select(select(far, -far, x < 0), near_zero, s < 0.0625 || is_nan(x));
 }
 
-// Abramowitz and Stegun 7.1.26, within 1.5e-7; a series near zero keeps the relative error small.
+// 1 - erf(|x|), within 1e-7. The exponent is fitted up to 4.5, and keeps falling beyond.
+fn erf_tail(x: f32) -> f32 {
+  let a = abs(x);
+  let high = -0.00129754283 + a * (-0.00112855167 + a * (0.000321199943 + a * -0.0000286190789));
+  return exp2(a * (-1.62791014 + a * (-0.918388605 + a * (-0.148638263 + a * (0.0286536161 + a * high)))));
+}
+
+// A series near zero keeps the relative error small.
 fn erf_of(x: f32) -> f32 {
   let s = x * x;
   let near_zero = x * (1.128379167 + s * (-0.376126389 + s * 0.112837917));
-  let t = 1 / (1 + 0.3275911 * abs(x));
-  let tail = t * (0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429))));
-  let far = 1 - tail * exp(-s);
+  let far = 1 - erf_tail(x);
   return select(select(far, -far, x < 0), near_zero, s < 0.01);
+}
+
+fn erf_plus_one(x: f32) -> f32 {
+  let tail = erf_tail(x);
+  return select(2 - tail, tail, x < 0);
 }
 
 // Threefry-2x32 with 20 rounds (Salmon et al., 2011): random bits from a counter and a key.

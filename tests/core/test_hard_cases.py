@@ -1,5 +1,7 @@
 """Inputs of the kinds that break GPU providers: number ranges, empty tensors, limits, memory."""
 
+import math
+
 import numpy as np
 import onnxruntime as ort
 import pytest
@@ -86,6 +88,18 @@ def test_layer_norm_with_a_large_mean():
 def test_activations_saturate(op, attributes, expected):
     x = np.array([-1000, -90, 0, 12, 90, 1000], F32)
     np.testing.assert_allclose(run(node(op, "x", **attributes), {"x": x}), expected, atol=1e-6)
+
+
+def test_erf_and_gelu_over_their_whole_range():
+    x = F32([*np.linspace(-7, 7, 2801), *np.logspace(-30, 38, 69), *-np.logspace(-30, 38, 69)])
+    exact = np.vectorize(math.erfc, [float])
+    np.testing.assert_allclose(
+        run(node("Erf", "x"), {"x": x}), np.vectorize(math.erf, [float])(x), 2e-6, 0
+    )
+    gelu = x / 2 * exact(-x.astype(np.float64) / math.sqrt(2))
+    np.testing.assert_allclose(run(node("Gelu", "x"), {"x": x}), gelu, 4e-7, 2e-7)
+    special = F32([np.inf, np.nan])
+    np.testing.assert_array_equal(run(node("Gelu", "x"), {"x": special}), special)
 
 
 def test_powers_and_logarithms():
