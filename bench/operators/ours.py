@@ -6,7 +6,8 @@ import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -74,12 +75,15 @@ class Prepared:
 
     def time(self, seconds: float) -> Timing:
         # Unprofiled Runs come first, as they raise the clocks sooner.
-        wall = statistics.median(readings(self._plain.run, seconds)) if self._plain else None
+        wall = self.run_for(seconds)
         profiles = sorted(readings(self._profile, seconds), key=total_microseconds)
         dispatches = profiles[len(profiles) // 2]
         # Each errs upwards: the wall time by the host's work, the profile by its timestamps.
         best = min(filter(None, [wall, total_microseconds(dispatches)]))
         return Timing(best, self._plain.sample() if self._plain else {}, wall, dispatches)
+
+    def run_for(self, seconds: float) -> float | None:
+        return statistics.median(readings(self._plain.run, seconds)) if self._plain else None
 
     def close(self) -> None:
         self._folder.cleanup()
@@ -116,6 +120,16 @@ def measure(subject: Subject, seconds: float) -> Timing:
         return prepared.time(seconds)
     finally:
         prepared.close()
+
+
+@lru_cache(maxsize=1)
+def _ballast(subject: Subject) -> Prepared:
+    return Prepared(replace(subject, profile_only=False))
+
+
+def keep_busy(subject: Subject, seconds: float) -> None:
+    """Raise the clock, which falls fivefold while the GPU does nothing but profiled Runs."""
+    _ballast(subject).run_for(seconds)
 
 
 def probe() -> None:

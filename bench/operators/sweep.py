@@ -62,7 +62,8 @@ def curves(
             outcomes: dict[int, Timing | Failure] = {}
             for size, subject in subjects.items():
                 duration = seconds if outcomes else max(seconds, FIRST_WARM_UP_SECONDS)
-                outcomes[size] = station.call(partial(ours.measure, subject, duration))
+                station.call(partial(ours.keep_busy, subjects[max(subjects)], duration))
+                outcomes[size] = station.call(partial(ours.measure, subject, seconds))
             yield Curve(series.name, label, outcomes)
 
 
