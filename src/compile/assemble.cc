@@ -53,7 +53,7 @@ class Assembler {
               .shader = add_source(shader),
               .parameters = sizes_.add(shader.parameters),
               .workgroups = sizes_.add(shader.groups),
-              .when = sizes_.add(shader.when),
+              .when = sizes_.add(shader.when * cluster.when),
               .work = sizes_.add(shader.work),
               .turns = sizes_.add(shader.turns),
               .repeats = !shader.turns.is(1),
@@ -153,7 +153,7 @@ class Assembler {
     working_bytes_.push_back(sizes_.add(bytes));
     if (const Variants* variants = as<Variants>(*node); variants != nullptr && variants->scratch)
       working_bytes_.back() = sizes_.apply(SizeFunction::Multiply, working_bytes_.back(),
-                                           sizes_.add(variants->variants[0].when));
+                                           sizes_.add(variants->when_any()));
     return resources_[node] = {Resource::Kind::Slot, static_cast<int>(lifetimes_.size()) - 1};
   }
 

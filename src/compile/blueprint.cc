@@ -18,7 +18,7 @@ class Draughtsman {
     key_.add(own.size());
     for (const Node* node : own) add_tensor(*node);
     for (const Node* node : own) add_work(*node);
-    return {complete_ ? std::optional(key_) : std::nullopt, std::move(nodes_)};
+    return {complete_ ? std::optional(key_) : std::nullopt, std::move(nodes_), std::move(origins_)};
   }
 
  private:
@@ -47,8 +47,9 @@ class Draughtsman {
     }
     if (const Variants* several = as<Variants>(node)) {
       key_.add(several->variants.size());
-      for (const auto& [when, variant] : several->variants) {
-        key_.add(when.hash());
+      for (const auto& [when, variant, finish] : several->variants) {
+        key_.add(when.hash()).add(finish.has_value());
+        if (finish) add_expression(finish->body);
         add_tensor(*variant);
         add_work(*variant);
       }
@@ -59,12 +60,19 @@ class Draughtsman {
     }
   }
 
+  int64_t position_of_origin(int64_t origin) {
+    const int64_t position = std::ranges::find(origins_, origin) - origins_.begin();
+    if (position == std::ssize(origins_)) origins_.push_back(origin);
+    return position;
+  }
+
   void add_expression(const Expr& expr) {
     const auto [entry, added] = expressions_.try_emplace(expr->hash, expressions_.size());
     key_.add(entry->second);
     if (!added) return;
     key_.add(static_cast<uint64_t>(expr->op)).add(static_cast<uint64_t>(expr.type()));
-    key_.add(expr->integer).add(std::bit_cast<uint64_t>(expr->real)).add(expr->args.size());
+    key_.add(expr->op == Op::Check ? position_of_origin(expr->integer) : expr->integer);
+    key_.add(std::bit_cast<uint64_t>(expr->real)).add(expr->args.size());
     key_.add(expr->function != nullptr ? expr->function->name : "");
     for (const std::optional<Dim>& bound : {expr->lowest, expr->highest})
       key_.add(bound ? bound->hash() : Hash());
@@ -78,6 +86,7 @@ class Draughtsman {
   Hash key_;
   bool complete_ = true;
   std::vector<const Node*> nodes_;
+  std::vector<int64_t> origins_;
   HashMap<size_t> expressions_;
 };
 
@@ -94,6 +103,11 @@ std::vector<Shader> rebound(std::vector<Shader> shaders, const Blueprint& model,
       if (binding.node != nullptr)
         binding.node =
             own.nodes.at(std::ranges::find(model.nodes, binding.node) - model.nodes.begin());
+    }
+    for (const size_t at : shader.origin_parameters) {
+      Dim& origin = shader.parameters[at];
+      origin =
+          own.origins.at(std::ranges::find(model.origins, origin.hint()) - model.origins.begin());
     }
   }
   return shaders;

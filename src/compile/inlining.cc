@@ -10,10 +10,12 @@ namespace {
 constexpr int kMaxMapsPerKernel = 64;
 constexpr int kMaxExpressionSize = 4000;
 constexpr int64_t kMaxCodeSize = 6000;      // compile time grows faster than a shader's length
-constexpr int64_t kMaxUnrolledReads = 400;  // more spill from the registers
+constexpr int64_t kMaxUnrolledReads = 256;  // more spill from the registers
 constexpr size_t kMaxUses = 64;
-constexpr int kRecomputeBudget = 4;     // instructions worth repeating to save a store and a load
-constexpr double kRereadBudget = 8192;  // elements that a compute unit reads in a dispatch's time
+constexpr int kRecomputeBudget = 4;       // instructions worth repeating to save a store and a load
+constexpr double kRereadBudget = 8192;    // elements that a compute unit reads in a dispatch's time
+constexpr double kRepeatBudget = 131072;  // instructions that it has to spare in that time
+constexpr double kFewRepeats = 4;         // these take less time than a store and a load
 constexpr int64_t kTinyElements = 16;
 
 // One way in which a kernel comes to read a node.
@@ -36,6 +38,7 @@ struct Facts {
   NodeSet bound;
   int maps = 0;
   int inlined_size = 0;
+  int64_t inlined_reads = 0;  // beyond the one that each inlined map replaces
 };
 
 double count(const Shape& shape) {
@@ -108,7 +111,8 @@ class Inliner {
       if (kernel == nullptr) return true;
       const int64_t copies = kernel->code_copies(*use.root);
       return (facts_[use.root->id].inlined_size + facts.size) * copies <= kMaxCodeSize &&
-             std::ssize(facts.loads) * copies <= kMaxUnrolledReads;
+             (facts_[use.root->id].inlined_reads + std::ssize(facts.loads)) * copies <=
+                 kMaxUnrolledReads;
     });
   }
 
@@ -132,6 +136,12 @@ class Inliner {
     return extra * (evaluations_of(node) - elements) - 2 * elements;
   }
 
+  // The instructions that tiled kernels would repeat, in loops that have none to spare.
+  double repeated_work(const Node& node) const {
+    const double repeats = evaluations_of(node) - kFewRepeats * count(node.shape);
+    return repeats * facts_[node.id].cost;
+  }
+
   bool should_inline(const Node& node) const {
     const Facts& facts = facts_[node.id];
     if (node.kind != Node::Kind::Map || roles_[node.id].output ||
@@ -146,7 +156,8 @@ class Inliner {
       return use.recomputed + facts.cost <= kRecomputeBudget;
     };
     const bool worth_repeating = !facts.follows_kernel && std::ranges::all_of(facts.uses, cheap) &&
-                                 rereads_of(node) <= kRereadBudget * target_.compute_units;
+                                 rereads_of(node) <= kRereadBudget * target_.compute_units &&
+                                 repeated_work(node) <= kRepeatBudget * target_.compute_units;
     return (!is_repeated(node) || worth_repeating) && fits(node);
   }
 
@@ -194,6 +205,7 @@ class Inliner {
       root.bound = bound_after_inlining(node, use.root);
       roles_[use.root->id].origins.insert(node.origin);
       root.inlined_size += facts.size;
+      root.inlined_reads += std::max<int64_t>(std::ssize(facts.loads) - 1, 0);
       ++root.maps;
       if (repeated) use.recomputed += facts.cost;
       pass_on(node, node.operands[0], use);

@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <set>
 #include <unordered_map>
-#include <unordered_set>
 
 #include "compile/schedule.h"
 #include "graph/views.h"
@@ -9,9 +8,6 @@
 
 namespace fuselage {
 namespace {
-
-// Every workgroup repeats them, which must cost less than a dispatch.
-constexpr int64_t kMaxUpdatedElements = 4096;
 
 void add_reads(const Node& node, const MemoryMap& memory, std::set<int>& ids,
                std::vector<const Node*>& reads) {
@@ -30,16 +26,29 @@ std::vector<const Node*> reads_of(const Cluster& cluster, const MemoryMap& memor
   return reads;
 }
 
-bool takes(const Node& kernel, const Node& update, const MemoryMap& memory) {
-  bool taken = false;
-  for (size_t at = 0; kernel.primitive && at < kernel.operands.size(); ++at) {
-    const bool reads =
-        std::ranges::any_of(memory.fetches(kernel.operands[at]),
-                            [&](const Expr& fetch) { return fetch->node == &update; });
-    if (reads && !as<Kernel>(kernel)->takes_updates_to(at)) return false;
-    taken |= reads;
+// In which runs a cluster makes an update before it reads it, and in which it reads it unmade.
+struct Reading {
+  Dim takes = 0;
+  Dim needs = 0;
+};
+
+Reading reading_of(const Node& root, const Node& update, const MemoryMap& memory) {
+  const auto reads = [&](const Operand& operand) {
+    return std::ranges::any_of(memory.fetches(operand),
+                               [&](const Expr& fetch) { return fetch->node == &update; });
+  };
+  Reading reading;
+  for (const auto& [when, node, finish] : variants_of(root)) {
+    bool takes = false;
+    bool needs = finish && reads(*finish);
+    for (size_t at = 0; at < node->operands.size(); ++at) {
+      if (reads(node->operands[at]))
+        (node->primitive && as<Kernel>(*node)->takes_updates_to(at) ? takes : needs) = true;
+    }
+    Dim& share = needs ? reading.needs : reading.takes;
+    if (takes || needs) share = share + when;
   }
-  return taken;
+  return reading;
 }
 
 bool has_bindings_for(const Cluster& cluster, const MemoryMap& memory,
@@ -52,36 +61,31 @@ bool has_bindings_for(const Cluster& cluster, const MemoryMap& memory,
 
 void absorb_updates(Schedule& schedule, const BindingBudget& budget) {
   std::unordered_map<const Node*, Cluster*> unread;
-  std::unordered_set<const Node*> absorbed;
   for (Cluster& cluster : schedule.clusters) {
     const Kernel* kernel = as<Kernel>(*cluster.root);
     if (!unread.empty()) {
       for (const Node* node : reads_of(cluster, schedule.memory)) {
         auto update = unread.extract(node);
-        if (!update || !takes(*cluster.root, *node, schedule.memory)) continue;
+        if (!update) continue;
+        const Reading reading = reading_of(*cluster.root, *node, schedule.memory);
+        const Dim taken = reading.takes * is_small_update(*node);
         Cluster joined = cluster;
         joined.updates.push_back(node);
-        const Dim elements = product(node->operands[0].extents);
-        if (!elements.is_constant() || elements > kMaxUpdatedElements ||
-            !has_bindings_for(joined, schedule.memory, budget))
-          continue;
+        if (taken.is(0) || !has_bindings_for(joined, schedule.memory, budget)) continue;
         for (const int origin : update.mapped()->origins) {
           if (std::ranges::count(joined.origins, origin) == 0) joined.origins.push_back(origin);
         }
         cluster = std::move(joined);
+        update.mapped()->when = update.mapped()->when - taken;
         // A kernel that may be left out leaves them to the next reader as well.
-        if (const Variants* variants = as<Variants>(*cluster.root);
-            variants != nullptr && variants->scratch) {
+        const Variants* variants = as<Variants>(*cluster.root);
+        if (variants != nullptr && variants->scratch && reading.needs.is(0))
           unread.insert(std::move(update));
-        } else {
-          absorbed.insert(node);
-        }
       }
     }
     if (kernel != nullptr && kernel->is_repeatable()) unread[cluster.root] = &cluster;
   }
-  std::erase_if(schedule.clusters,
-                [&](const Cluster& cluster) { return absorbed.contains(cluster.root); });
+  std::erase_if(schedule.clusters, [](const Cluster& cluster) { return cluster.when.is(0); });
 }
 
 }  // namespace fuselage

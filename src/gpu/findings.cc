@@ -7,16 +7,19 @@ Findings::Findings(const Adapter& adapter, FaultInjector& faults)
       faults_(faults),
       disk_(DiskCache::chosen_folder(adapter.kind != AdapterKind::Software)) {}
 
-bool Findings::trusts(Family family, const std::function<bool()>& check) {
+bool Findings::trusts(Family family, std::string_view name, const std::function<bool()>& check) {
   if (adapter_.only_described()) return true;
   const auto index = static_cast<size_t>(family);
-  const Hash subject = Hash().add(kFamilyNames[index]);
-  const std::scoped_lock lock(checking_[index]);
+  const Hash subject = Hash().add(kFamilyNames[index]).add(name);
+  std::unique_lock table(mutex_);
+  std::mutex& checking = checking_[subject];
+  table.unlock();
+  const std::scoped_lock lock(checking);
   if (failed_[index]) return false;
   // A failure is not stored: it may have had a passing cause, and it should warn again.
   const auto injected = static_cast<Fault>(static_cast<size_t>(Fault::WrongMatrices) + index);
   const bool known = !recall(subject).empty();
-  failed_[index] = !(known || check()) || faults_.fires(injected);
+  if (!(known || check()) || faults_.fires(injected)) failed_[index] = true;
   if (!known && !failed_[index]) remember(subject, "passed");
   return !failed_[index];
 }

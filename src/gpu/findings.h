@@ -4,6 +4,7 @@
 #include <array>
 #include <atomic>
 #include <functional>
+#include <map>
 #include <mutex>
 #include <string>
 
@@ -31,8 +32,8 @@ class Findings {
  public:
   Findings(const Adapter& adapter, FaultInjector& faults);
 
-  // Runs `check` unless its answer is known.
-  bool trusts(Family family, const std::function<bool()>& check);
+  // Runs the family's check of that name, unless the answer is known.
+  bool trusts(Family family, std::string_view name, const std::function<bool()>& check);
   std::vector<std::string> distrusted() const;
 
   // Empty if nothing is stored.
@@ -45,7 +46,7 @@ class Findings {
   DiskCache disk_;
   std::mutex mutex_;
   HashMap<std::string> known_;
-  std::array<std::mutex, kFamilyNames.size()> checking_;
+  std::map<Hash, std::mutex> checking_;
   std::array<std::atomic<bool>, kFamilyNames.size()> failed_{};
 };
 

@@ -40,6 +40,7 @@ struct Cluster {
   const Node* output;
   std::vector<int> origins;
   std::vector<const Node*> updates;  // small ones, which every workgroup makes before it starts
+  Dim when = 1;                      // 0 in the runs in which a later dispatch makes this update
 };
 
 }  // namespace fuselage

@@ -54,12 +54,8 @@ fn right_across(at: u32, stride: u32) -> Right {
   return Right(at * 8, vec2(1u, 8u), vec3(8u, 16u, 64u) * stride);
 }
 
-fn right_in_order(at: u32, lane: u32) -> Right {
-  return Right(at * 8, vec2(32u, 4u), vec3(1u, 8u, 2u));
-}
-
-fn right_lines_of(lines: Lines, subgroup: u32, lane: u32) -> RightLines {
-  let at = TILE_VECTORS + subgroup * 64;
+fn right_lines_of(lines: Lines, slot: u32, lane: u32) -> RightLines {
+  let at = TILE_VECTORS + slot * 64;
   subgroupBarrier();
   for (var line = 0u; line < 16 / QUADS; line++) {
     tiles[at + line * ${SUBGROUP} + lane] = lines[line];
@@ -136,14 +132,10 @@ fn right_across(at: u32, stride: u32) -> Right {
 }
 #end
 
-// From a vector for each lane.
-fn right_in_order(at: u32, lane: u32) -> Right {
-  return right_of(tiles[at + lane]);
-}
-
 // From lines of four vectors, which serve two steps. A lane takes its vector's
 // elements as they come, so the other operand must have its depths in that order too.
-fn right_lines_of(lines: Lines, subgroup: u32, lane: u32) -> RightLines {
+// An imitation keeps them in the spare vectors of `slot`.
+fn right_lines_of(lines: Lines, slot: u32, lane: u32) -> RightLines {
   return RightLines(lines[0], lines[1]);
 }
 

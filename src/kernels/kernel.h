@@ -15,6 +15,12 @@ inline Dim work_of_elements(const Node& node) {
   return ceil_div(elements, 16);
 }
 
+// Whether a run's update is small enough that every workgroup of its reader repeating it costs less
+// than a dispatch.
+inline Dim is_small_update(const Node& update) {
+  return at_least(4096, product(update.operands[0].extents));
+}
+
 // A primitive as one dispatch, with every setting chosen. It decides nothing by itself.
 class Kernel : public Primitive {
  public:

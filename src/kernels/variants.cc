@@ -19,7 +19,8 @@ const Kernel& kernel_of(const Variants::Variant& variant) { return *as<Kernel>(*
 std::string Variants::describe() const {
   std::string text = scratch ? "scratch" : "one of";
   for (const Variant& variant : variants)
-    text += fmt::format(" [{} if {:x}]", kernel_of(variant).describe(), variant.when.hash().low);
+    text += fmt::format(" [{}{} if {:x}]", kernel_of(variant).describe(),
+                        variant.finish ? ", finished" : "", variant.when.hash().low);
   return text;
 }
 
@@ -29,7 +30,7 @@ void Variants::generate(KernelWriter& /*kernel*/) const {
 
 bool Variants::free_layout() const {
   return std::ranges::all_of(variants, [&](const Variant& variant) {
-    return kernel_of(variant).free_layout() &&
+    return kernel_of(variant).free_layout() && !variant.finish &&
            variant.node->shape.size() == variants[0].node->shape.size();
   });
 }
@@ -47,15 +48,15 @@ int64_t Variants::code_copies(const Node& /*node*/) const {
   return copies;
 }
 
-bool Variants::takes_updates_to(size_t operand) const {
-  for (const Variant& variant : variants) {
-    for (size_t own = 0; own < variant.node->operands.size(); ++own) {
-      if (same_operand(variant.node->operands[own], operands[operand]) &&
-          !kernel_of(variant).takes_updates_to(own))
-        return false;
-    }
-  }
-  return true;
+Dim Variants::when_any() const {
+  Dim any = 0;
+  for (const Variant& variant : variants) any = any + variant.when;
+  return any;
+}
+
+std::vector<Variants::Variant> variants_of(const Node& node) {
+  const Variants* several = as<Variants>(node);
+  return several != nullptr ? several->variants : std::vector<Variants::Variant>{{1, &node}};
 }
 
 Value apply_variants(Graph& graph, DType dtype, const Shape& shape,
@@ -63,7 +64,9 @@ Value apply_variants(Graph& graph, DType dtype, const Shape& shape,
   const auto kernel = std::make_shared<Variants>();
   for (const Variants::Variant& variant : variants) {
     const auto earlier = std::ssize(kernel->operands);
-    for (Operand operand : variant.node->operands) {
+    std::vector<Operand> own = variant.node->operands;
+    if (variant.finish) own.push_back(*variant.finish);
+    for (Operand& operand : own) {
       const auto is_same = [&](const Operand& other) { return same_operand(operand, other); };
       if (std::any_of(kernel->operands.begin(), kernel->operands.begin() + earlier, is_same))
         continue;

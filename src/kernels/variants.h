@@ -10,6 +10,8 @@ struct Variants : Kernel {
     Dim when;  // 1 or 0
     // Outside the live graph. It writes the same bytes, and its operands are among ours.
     const Node* node;
+    // An epilogue of this variant alone, over the tensor's elements. Arg 0 is the kernel's result.
+    std::optional<Operand> finish;
   };
 
   std::string describe() const override;
@@ -17,12 +19,16 @@ struct Variants : Kernel {
   bool free_layout() const override;
   bool takes_epilogue() const override;
   int64_t code_copies(const Node& node) const override;
-  bool takes_updates_to(size_t operand) const override;
+
+  Dim when_any() const;
 
   std::vector<Variant> variants;
   std::vector<Operand> operands;
-  bool scratch = false;  // the one variant may not run, and then nothing reads the tensor
+  bool scratch = false;  // it may be that none runs, and then nothing reads the tensor
 };
+
+// A node that has none is its own one.
+std::vector<Variants::Variant> variants_of(const Node& node);
 
 Value apply_variants(Graph& graph, DType dtype, const Shape& shape,
                      std::vector<Variants::Variant> variants, bool scratch);

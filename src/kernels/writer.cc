@@ -8,7 +8,6 @@
 #include "graph/math.h"
 #include "kernels/codegen/sharing.h"
 #include "kernels/map/map.h"
-#include "kernels/variants.h"
 
 namespace fuselage {
 namespace {
@@ -28,12 +27,14 @@ bool forms_runs(const std::vector<Element>& elements, int run) {
 
 }  // namespace
 
-KernelWriter::KernelWriter(const Cluster& cluster, const Node& variant, const MemoryMap& memory,
-                           const Target& target)
-    : variant_(variant),
+KernelWriter::KernelWriter(const Cluster& cluster, const Variants::Variant& chosen,
+                           const MemoryMap& memory, const Target& target)
+    : variant_(*chosen.node),
+      finish_(chosen.finish),
       memory_(memory),
       target_(target),
       outputs_{{cluster.root, cluster.output}} {
+  const Node& variant = variant_;
   // A variant that only merges partial results finds the updates made.
   for (size_t at = 0; at < variant.operands.size() && outputs_.size() == 1; ++at) {
     if (!variant.primitive || !as<Kernel>(variant)->takes_updates_to(at)) continue;
@@ -109,16 +110,23 @@ void KernelWriter::packed_halves(std::string name, Signature signature,
 
 Expr KernelWriter::apply_epilogue(const Element& element) const {
   Expr value = narrow(node().dtype, element.value);
+  // It keeps the mask off what the value itself reads.
+  const Expr placeholder = Expr::arg(-2, value.type());
+  const auto around_value = [&](const Expr& open) {
+    return rewrite(masked(open, element.mask),
+                   [&](const Expr& part) { return part.same_as(placeholder) ? value : part; });
+  };
+  if (finish_ && current_ == 0) {
+    value = around_value(memory_.resolve(
+        substitute(finish_->body, unflatten(element.address, finish_->extents), {placeholder})));
+  }
   const Node& output = *outputs_[current_].node;
   if (&output == &root()) return value;
   const Expr body = output.operands[0].at(
       fuselage::coords_at(output.shape, memory_.order(output), element.address));
-  const Expr placeholder = Expr::arg(-2, value.type());
-  const Expr open = rewrite(memory_.resolve(body), [&](const Expr& part) {
+  return around_value(rewrite(memory_.resolve(body), [&](const Expr& part) {
     return part->node == &root() ? placeholder : part;
-  });
-  return rewrite(masked(open, element.mask),
-                 [&](const Expr& part) { return part.same_as(placeholder) ? value : part; });
+  }));
 }
 
 void KernelWriter::store(std::string name, Signature signature, int width,
@@ -174,18 +182,16 @@ Shader KernelWriter::finish() {
 
 std::vector<Shader> generate_shaders(const Cluster& cluster, const MemoryMap& memory,
                                      const Target& target) {
-  const Variants* several = as<Variants>(*cluster.root);
   std::vector<Shader> shaders;
-  for (const auto& [when, node] :
-       several != nullptr ? several->variants : std::vector<Variants::Variant>{{1, cluster.root}}) {
-    KernelWriter writer(cluster, *node, memory, target);
-    if (const Kernel* kernel = as<Kernel>(*node)) {
+  for (const Variants::Variant& variant : variants_of(*cluster.root)) {
+    KernelWriter writer(cluster, variant, memory, target);
+    if (const Kernel* kernel = as<Kernel>(*variant.node)) {
       kernel->generate(writer);
     } else {
       generate_map(writer);
     }
     shaders.push_back(writer.finish());
-    shaders.back().when = when;
+    shaders.back().when = variant.when;
   }
   return shaders;
 }

@@ -5,14 +5,14 @@
 #include "graph/bindings.h"
 #include "graph/memory_map.h"
 #include "kernels/codegen/emit.h"
-#include "kernels/kernel.h"
+#include "kernels/variants.h"
 
 namespace fuselage {
 
 class KernelWriter {
  public:
   // `variant` is the cluster's root, or one of that root's variants.
-  KernelWriter(const Cluster& cluster, const Node& variant, const MemoryMap& memory,
+  KernelWriter(const Cluster& cluster, const Variants::Variant& variant, const MemoryMap& memory,
                const Target& target);
 
   const Node& node() const { return current_ == 0 ? variant_ : root(); }
@@ -78,6 +78,7 @@ class KernelWriter {
   Expr apply_epilogue(const Element& element) const;
 
   const Node& variant_;
+  std::optional<Operand> finish_;
   const MemoryMap& memory_;
   const Target& target_;
   Draft draft_;

@@ -9,6 +9,20 @@
 namespace fuselage {
 namespace {
 
+constexpr double kLeastMovedFactor = 0.25;  // with less, queries in f16 might underflow
+
+// Keys are read by every block of queries, so a factor that shrinks them costs less on the queries.
+std::pair<Operand, float> without_factor(Operand keys) {
+  const Expr& load = keys.body;
+  if (load->op != Op::Load || load->node->kind != Node::Kind::Map) return {keys, 1};
+  const Expr scaled = inline_load(load);
+  if (scaled->op != Op::Mul || scaled->args[0]->op != Op::Load) return {keys, 1};
+  const double factor = scaled->args[1].as_real().value_or(0);
+  if (!(factor >= kLeastMovedFactor && factor < 1)) return {keys, 1};
+  keys.body = scaled->args[0];
+  return {keys, static_cast<float>(factor)};
+}
+
 void recognize_product(Value second) {
   const ProductSizes sizes = sizes_of(*second.node());
   const Operand weights = second->operands[0];
@@ -32,14 +46,17 @@ void recognize_product(Value second) {
   const bool zeroing = unrounded.same_as(select(is_nan(plain), 0.0F, plain));
   if (!zeroing && !unrounded.same_as(plain)) return;
 
+  const std::pair<Operand, float> keys = without_factor(first->operands[1]);
   const Attention attention{
       sizes.batch,
       sizes.rows,
       sizes.depth,
       sizes_of(*first).depth,
       sizes.columns,
-      [&](const Expr& g, const Expr& m, const Expr& k) { return first->operands[0].at({g, m, k}); },
-      [&](const Expr& g, const Expr& n, const Expr& k) { return first->operands[1].at({g, k, n}); },
+      [&](const Expr& g, const Expr& m, const Expr& k) {
+        return first->operands[0].at({g, m, k}) * keys.second;
+      },
+      [&](const Expr& g, const Expr& n, const Expr& k) { return keys.first.at({g, k, n}); },
       [&](const Expr& g, const Expr& k, const Expr& n) { return values.at({g, k, n}); },
       [&](const Expr& product, const Index& i) { return substitute(*score, i, {product}); },
       zeroing ? Zeroing::AnyNaN : Zeroing::Never};

@@ -17,7 +17,7 @@ bool share_their_input(const Node& a, const Node& b) {
          same(kFactor);
 }
 
-// The row `x` as one product with two matrices, or null.
+// `x` as one product with two matrices, or null.
 Value as_gated_product(Value x) {
   const Index at = coordinates(x.shape());
   std::vector<const Node*> products;
@@ -49,7 +49,7 @@ Value as_gated_product(Value x) {
 void join_gates(Graph& graph, std::span<const Value> outputs) {
   for (const Value reader : graph.live_nodes(outputs)) {
     const auto* format = as<QuantizedProduct>(*reader.node());
-    if (format == nullptr || format->normalizes || !reader.dim(0).is(1)) continue;
+    if (format == nullptr || format->normalizes) continue;
     graph.set_origin(reader->origin);
     if (const Value gated = as_gated_product(graph.map(reader.dtype(), reader->operands[kInput])))
       graph.replace(reader, multiply_quantized(gated, matrix_of(*reader.node())));

@@ -21,8 +21,10 @@ void keep_wanted_rows(Graph& graph, std::span<const Value> outputs);
 void merge_projections(Graph& graph, std::span<const Value> outputs);
 // An RMS normalisation before a quantised product: part of that product.
 void absorb_norms(Graph& graph, std::span<const Value> outputs);
-// An elementwise function of two quantised products of one row, as in a gated layer: one product.
+// An elementwise function of two quantised products of one input, as in a gated layer: one product.
 void join_gates(Graph& graph, std::span<const Value> outputs);
+// The RMS normalisations of one token's heads: part of the attention that reads them.
+void spell_out_head_norms(Graph& graph, std::span<const Value> outputs);
 // As merge_projections, for quantised products of one format. It comes last, because the passes
 // that rebuild such products would lose what selection needs to take a merged one apart.
 void merge_quantized_projections(Graph& graph, std::span<const Value> outputs);
@@ -40,6 +42,7 @@ inline constexpr std::array kPasses = {
     Pass{"masks", survey_masks},
     Pass{"projections", merge_projections},
     Pass{"absorbed norms", absorb_norms},
+    Pass{"head norms", spell_out_head_norms},
     Pass{"gates", join_gates},
     Pass{"quantised projections", merge_quantized_projections},
 };

@@ -24,7 +24,7 @@ bool has_one_constant_matrix(const Node& node) {
   return constant;
 }
 
-// The two products that alone make `input`, which `join_gates` takes in a plan for one row.
+// The two products that alone make `input`, which `join_gates` takes.
 std::vector<const Node*> gate_pair(const Operand& input) {
   std::vector<const Node*> products;
   std::vector<Expr> waiting = {input.body};

@@ -50,14 +50,15 @@ std::string QuantizedProduct::describe() const {
                      may_round_input ? ", may round" : "", normalizes ? ", normalising" : "");
 }
 
-QuantizedMatrix matrix_of(const Node& product) {
+QuantizedMatrix matrix_of(const Node& product, int matrix) {
+  const int shift = matrix * kOperandsPerMatrix;
   const QuantizedProduct& format = *as<QuantizedProduct>(product);
   const auto by_block = [&](int operand) -> BlockElement {
-    return [elements = product.operands[operand]](const Expr& column, const Expr& block) {
+    return [elements = product.operands[operand + shift]](const Expr& column, const Expr& block) {
       return elements.at({column, block});
     };
   };
-  return {product.graph->map(DType::U32, product.operands[kWords]),
+  return {product.graph->map(DType::U32, product.operands[kWords + shift]),
           format.bits,
           format.block_size,
           by_block(kScale),

@@ -53,8 +53,7 @@ inline int matrix_count(const Node& product) {
   return static_cast<int>(product.operands.size() - kWords) / kOperandsPerMatrix;
 }
 
-// The weights of a QuantizedProduct with one matrix.
-QuantizedMatrix matrix_of(const Node& product);
+QuantizedMatrix matrix_of(const Node& product, int matrix = 0);
 
 // The bytes of a U8 tensor, whose count is a multiple of 4, as U32 in one dimension.
 Value as_words(Value bytes);

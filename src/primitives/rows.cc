@@ -12,7 +12,7 @@ Expr row_length(Value x, int axis) {
 
 template <typename Form>
 Value transform_as(std::string name, Value x, int axis, const std::vector<RowStage>& stages,
-                   const RowFormula& result) {
+                   const RowFormula& result, std::optional<DType> dtype = {}) {
   axis = normalize_axis(axis, x.rank());
   if (x.empty()) return x;
   const Shape flat = {product(part(x.shape(), 0, axis)), product(part(x.shape(), axis))};
@@ -32,14 +32,15 @@ Value transform_as(std::string name, Value x, int axis, const std::vector<RowSta
     statistics.push_back(Expr::arg(static_cast<int>(reducers.size()), Type::F32));
   }
   add(result);
-  return reshape(x.graph().apply(primitive, x.dtype(), flat, std::move(operands)), x.shape());
+  return reshape(x.graph().apply(primitive, dtype.value_or(x.dtype()), flat, std::move(operands)),
+                 x.shape());
 }
 
 }  // namespace
 
 Value transform_rows(std::string name, Value x, int axis, const std::vector<RowStage>& stages,
-                     const RowFormula& result) {
-  return transform_as<RowTransform>(std::move(name), x, axis, stages, result);
+                     const RowFormula& result, std::optional<DType> dtype) {
+  return transform_as<RowTransform>(std::move(name), x, axis, stages, result, dtype);
 }
 
 Value softmax(Value x) {

@@ -25,9 +25,10 @@ struct RowTransform : Primitive {
 struct Softmax : RowTransform {};
 struct RmsNorm : RowTransform {};
 
-// Rows are the axes of `x` from `axis` on. `name` is for profiles.
+// Rows are the axes of `x` from `axis` on. `name` is for profiles. `dtype` is that of `x` unless
+// given.
 Value transform_rows(std::string name, Value x, int axis, const std::vector<RowStage>& stages,
-                     const RowFormula& result);
+                     const RowFormula& result, std::optional<DType> dtype = {});
 
 Value softmax(Value x);  // along the last axis
 // Without scale or bias: multiply and add afterwards, and they fuse.

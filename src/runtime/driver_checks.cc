@@ -16,17 +16,6 @@ using Numbers = std::vector<float>;
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
-// What a shader of each family has in its text.
-constexpr std::pair<Family, std::string_view> kMarks[] = {{Family::Matrices, "coopStoreT"},
-                                                          {Family::Fragments, "fn staged_at"},
-                                                          {Family::Fragments, "fn faded"},
-                                                          {Family::Thirds, "fn thirds_of"},
-                                                          {Family::Subgroups, "subgroup"},
-                                                          {Family::ByteDots, "dot4I8Packed"},
-                                                          {Family::Halves, "f16("},
-                                                          {Family::Halves, "<f16>"},
-                                                          {Family::Infinities, "hidden_bits("}};
-
 // Quarters from -1 to 1, which f16 holds exactly.
 Numbers samples(int count, int seed) {
   Numbers numbers;
@@ -64,8 +53,18 @@ bool agree(const Numbers& actual, const Numbers& wanted, double tolerance, doubl
 
 onnx::Node operation(const char* op) { return {.name = "driver check", .op = op, .version = 13}; }
 
-// Several slabs of depth and several blocks of keys, so that sums are carried round a loop.
-bool matrices_work(Experiment& e) {
+// These have several slabs of depth or blocks of keys, so that sums are carried round a loop.
+bool products_work(Experiment& e) {
+  constexpr int kSide = 16;
+  constexpr int kDepth = 288;
+  e.output(e.add(operation("MatMul"),
+                 {e.input(DType::F16, {kSide, kDepth}), e.input(DType::F16, {kDepth, kSide})}));
+  const Numbers a = samples(kSide * kDepth, 1);
+  const Numbers b = samples(kSide * kDepth, 2);
+  return agree(e.compute({a, b})[0], product_of(a, b, kDepth), 3e-3, 1);
+}
+
+bool attention_works(Experiment& e) {
   constexpr int kRows = 32;
   constexpr int kDepth = 16;
   constexpr int kKeys = 288;
@@ -74,14 +73,11 @@ bool matrices_work(Experiment& e) {
   const int values = e.input(DType::F16, {kKeys, kDepth});
   const int shares = e.add(operation("Softmax"), {e.add(operation("MatMul"), {queries, keys})});
   e.output(e.add(operation("MatMul"), {shares, values}));
-  e.output(e.add(operation("MatMul"), {keys, values}));
   const Numbers q = samples(kRows * kDepth, 0);
   const Numbers k = samples(kDepth * kKeys, 1);
   const Numbers v = samples(kKeys * kDepth, 2);
-  const std::vector<Numbers> results = e.compute({q, k, v});
-  return agree(results[0], product_of(softmax_of(product_of(q, k, kDepth), kKeys), v, kKeys), 3e-3,
-               1) &&
-         agree(results[1], product_of(k, v, kKeys), 3e-3, 1);
+  return agree(e.compute({q, k, v})[0],
+               product_of(softmax_of(product_of(q, k, kDepth), kKeys), v, kKeys), 3e-3, 1);
 }
 
 bool direct_products_work(Experiment& e) {
@@ -165,36 +161,51 @@ bool infinities_work(Experiment& e) {
   return agree(e.compute({x})[0], wanted, 1e-4, 0);
 }
 
-bool family_works(Family family, const std::shared_ptr<gpu::Device>& device, Target target) {
-  // So that the fault of one family is not put down to another.
-  if (family == Family::Halves || family == Family::Infinities)
-    do_without(Family::Subgroups, target);
-  if (family == Family::Matrices) do_without(Family::Fragments, target);
-  const ForcedChoices forced = family == Family::Thirds
-                                   ? forcing(TileForm::Thirds, TermKind::ManyFloats, target)
-                                   : forcing(TileForm::Direct, TermKind::HalfWeights, target);
-  const ProgramOptions options{.compiler = {.target = target, .forced = forced}};
-  Experiment experiment(device, options);
-  try {
-    switch (family) {
-      case Family::Matrices:
-        return matrices_work(experiment);
-      case Family::Fragments: {
-        Experiment other(device, options);
-        auto direct = std::async(std::launch::async, direct_products_work, std::ref(other));
-        return matrices_work(experiment) && direct.get();
+// Several subgroups share a row.
+bool subgroups_work(Experiment& e) { return softmax_works(e, DType::F32, 1200); }
+// Threads store halves of words.
+bool halves_work(Experiment& e) { return softmax_works(e, DType::F16, 7); }
+
+struct Check {
+  Family family;
+  std::vector<std::string_view> marks;  // a shader that needs it has one of these in its text
+  bool (*works)(Experiment&);
+};
+
+std::vector<Check> all_checks() {
+  return {{Family::Matrices, {"fn octet_of"}, products_work},
+          {Family::Matrices, {"fn put_line"}, attention_works},
+          {Family::Fragments, {"fn staged_at", "fn weight_pair"}, direct_products_work},
+          {Family::Fragments, {"fn faded"}, attention_works},
+          {Family::Thirds, {"fn thirds_of"}, thirds_work},
+          {Family::Subgroups, {"subgroup"}, subgroups_work},
+          {Family::ByteDots, {"dot4I8Packed"}, byte_dots_work},
+          {Family::Halves, {"f16(", "<f16>"}, halves_work},
+          {Family::Infinities, {"hidden_bits("}, infinities_work}};
+}
+
+bool is_needed(const Check& check, std::span<const Plan> plans) {
+  for (const Plan& plan : plans) {
+    for (const gpu::PipelineSource& shader : plan.shaders) {
+      for (const std::string_view mark : check.marks) {
+        if (shader.wgsl.find(mark) != std::string::npos) return true;
       }
-      case Family::Thirds:
-        return thirds_work(experiment);
-      case Family::Subgroups:
-        return softmax_works(experiment, DType::F32, 1200);  // several subgroups share a row
-      case Family::ByteDots:
-        return byte_dots_work(experiment);
-      case Family::Halves:
-        return softmax_works(experiment, DType::F16, 7);  // threads store halves of words
-      case Family::Infinities:
-        return infinities_work(experiment);
     }
+  }
+  return false;
+}
+
+bool passes(const Check& check, const std::shared_ptr<gpu::Device>& device, Target target) {
+  // So that the fault of one family is not put down to another.
+  if (check.family == Family::Halves || check.family == Family::Infinities)
+    do_without(Family::Subgroups, target);
+  if (check.family == Family::Matrices) do_without(Family::Fragments, target);
+  const ForcedChoices forced = check.family == Family::Thirds
+                                   ? forcing(TileForm::Thirds, TermKind::ManyFloats, target)
+                                   : forcing(TileForm::Direct, TermKind::ArrangedHalves, target);
+  Experiment experiment(device, {.compiler = {.target = target, .forced = forced}});
+  try {
+    return check.works(experiment);
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::Internal) throw;
   }
@@ -205,23 +216,20 @@ bool family_works(Family family, const std::shared_ptr<gpu::Device>& device, Tar
 
 DriverChecks::DriverChecks(std::span<const Plan> plans, const std::shared_ptr<gpu::Device>& device,
                            const Target& target) {
-  for (const auto& [family, mark] : kMarks) {
-    const auto has_mark = [text = mark](const gpu::PipelineSource& shader) {
-      return shader.wgsl.find(text) != std::string::npos;
-    };
-    const auto uses = [&](const Plan& plan) { return std::ranges::any_of(plan.shaders, has_mark); };
-    if (verdicts_.contains(family) || std::ranges::none_of(plans, uses)) continue;
-    verdicts_[family] = std::async(std::launch::async, [checked = family, device, target] {
-      return device->findings().trusts(checked,
-                                       [&] { return family_works(checked, device, target); });
-    });
+  for (const Check& check : all_checks()) {
+    if (!is_needed(check, plans)) continue;
+    verdicts_.emplace(check.family, std::async(std::launch::async, [check, device, target] {
+                        return device->findings().trusts(check.family, check.marks.front(), [&] {
+                          return passes(check, device, target);
+                        });
+                      }));
   }
 }
 
 std::vector<Family> DriverChecks::failures() {
   std::vector<Family> failed;
   for (auto& [family, verdict] : verdicts_) {
-    if (!verdict.get()) failed.push_back(family);
+    if (!verdict.get() && std::ranges::count(failed, family) == 0) failed.push_back(family);
   }
   return failed;
 }

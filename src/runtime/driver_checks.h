@@ -19,7 +19,7 @@ class DriverChecks {
   std::vector<gpu::Family> failures();
 
  private:
-  std::map<gpu::Family, std::future<bool>> verdicts_;
+  std::multimap<gpu::Family, std::future<bool>> verdicts_;
 };
 
 // Makes kernels do without the family. Gives false if they already do all that they can.

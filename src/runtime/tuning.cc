@@ -17,8 +17,8 @@ constexpr size_t kTuningThreads = 16;
 constexpr size_t kFewestSizes = 3;
 constexpr int64_t kFewestRows = 16;
 constexpr int64_t kMostRows = 16384;
-// Direct tiles serve few rows, so they fill the GPU with columns.
-constexpr int64_t kDirectColumns = 4096;
+// Tiles for few rows fill the GPU with columns.
+constexpr int64_t kStreamingColumns = 4096;
 constexpr double kLongEnough = 3000;  // microseconds
 
 // A deep product shows a tile's rate and latency, and a shallow one what its edges cost.
@@ -32,7 +32,7 @@ struct ProductTrial {
                             .profile = true}),
         timings{tiling},
         columns(columns),
-        most_rows(tiling.form == TileForm::Direct ? kMostDirectRows : kMostRows),
+        most_rows(streams_weights(tiling) ? kMostStreamingRows : kMostRows),
         depths{std::min<int64_t>(2 * columns, 1024), std::min<int64_t>(columns / 4, 128)} {
     const DType dtype = tiling.takes_halves() ? DType::F16 : DType::F32;
     for (const int64_t depth : depths) {
@@ -89,9 +89,9 @@ double least_microseconds(Experiment& experiment, int64_t size) {
 
 std::vector<Tiling> all_tilings(const Target& target) {
   std::vector<Tiling> tilings;
-  for (const TermKind terms : {TermKind::ManyFloats, TermKind::HalfWeights}) {
+  for (const TermKind terms : {TermKind::ManyFloats, TermKind::ArrangedHalves}) {
     for (const TileCandidate& tile : tile_candidates(terms, target, {})) {
-      if (tile.tiling.takes_halves() == (terms == TermKind::HalfWeights))
+      if (tile.tiling.takes_halves() == (terms == TermKind::ArrangedHalves))
         tilings.push_back(tile.tiling);
     }
   }
@@ -105,7 +105,7 @@ Rates measure_rates(const std::shared_ptr<gpu::Device>& device, const Target& ta
   std::deque<ProductTrial> trials;
   for (const Tiling& tiling : all_tilings(target))
     trials.emplace_back(device, target, tiling,
-                        tiling.form == TileForm::Direct ? kDirectColumns : columns);
+                        streams_weights(tiling) && !software ? kStreamingColumns : columns);
   in_parallel(trials.size(), kTuningThreads,
               [&] { return [&](size_t at) { trials[at].experiment.time(kFewestRows); }; });
   trials.front().time_round();

@@ -14,6 +14,7 @@ constexpr int kSubgroups = 4;  // in a workgroup that uses matrix units
 constexpr int kDecodeThreads = 256;
 constexpr int kMaxHeads = 4;
 constexpr int kMostFewQueries = 16;
+constexpr int kManyQueries = 256;
 constexpr int kManyKeys = 1024;
 // Up to here, walking the blocks of keys takes less time than a second dispatch to merge splits.
 constexpr int kMaxUnsplitBlocks = 3;
@@ -42,13 +43,12 @@ std::vector<Blocks> block_candidates(DType dtype, const Attention& a, const Targ
   if (halves && target.has_open_fragments()) {
     // Two fragments of queries halve the reads of workgroup memory, while registers last.
     const int64_t depth = std::max(a.depth.hint(), a.value_depth.hint());
-    const std::array large = depth <= 64   ? std::array{4, 2, 64}
-                             : depth <= 96 ? std::array{4, 2, 32}
-                                           : std::array{8, 1, 64};
-    for (const auto& [subgroups, units, keys] : {large, {kSubgroups, 1, 32}}) {
-      blocks.push_back({true, subgroups * units * fragment_rows(target), keys,
+    const std::array large =
+        depth <= 48 || depth > 96 ? std::array{1, 64} : std::array{2, depth <= 64 ? 64 : 32};
+    for (const auto& [units, keys] : {large, {1, 32}}) {
+      blocks.push_back({true, kSubgroups * units * fragment_rows(target), keys,
                         round_up(a.depth, 16), round_up(a.value_depth, 16),
-                        subgroups * target.subgroup_size, true});
+                        kSubgroups * target.subgroup_size, true});
     }
   }
   if (halves && unit > 0 && target.subgroup_size >= unit) {
@@ -67,12 +67,23 @@ std::vector<Blocks> block_candidates(DType dtype, const Attention& a, const Targ
   return blocks;
 }
 
+Dim pays_in_registers(const Blocks& blocks, const Attention& a, const Target& target) {
+  if (blocks.queries == kSubgroups * fragment_rows(target))
+    return blocks.keys == 32 || !a.keys.is_constant() ? 1 : at_least(a.keys, 4 * blocks.keys);
+  // More queries gain a little, which padding or a last wave that is half empty can undo. With long
+  // blocks of keys it is too little to repay one more variant, which is the slowest of all to
+  // compile.
+  const Dim queries = a.batch * a.queries;
+  if (blocks.keys > 32 && !queries.is_constant()) return 0;
+  const int64_t wave = target.groups_to_fill(2);
+  const Dim room =
+      ceil_div(a.batch * ceil_div(a.queries, blocks.queries), wave) * wave * blocks.queries;
+  return at_least(10 * queries, (blocks.keys > 32 ? 9 : 8) * room) *
+         at_least(a.queries, 3 * blocks.queries);
+}
+
 Dim pays(const Blocks& blocks, const Attention& a, const Target& target) {
-  if (blocks.open_fragments) {
-    if (blocks.queries == kSubgroups * fragment_rows(target)) return 1;
-    return at_least(a.batch * a.queries, blocks.queries * target.groups_to_fill(2)) *
-           at_least(a.queries, 3 * blocks.queries);
-  }
+  if (blocks.open_fragments) return pays_in_registers(blocks, a, target);
   // Short blocks of keys let more workgroups share a compute unit, which pays when there are
   // enough.
   if (blocks.matrix_units)
@@ -107,6 +118,31 @@ Value in_blocks(Value node, const Attention& a, const std::vector<Blocks>& candi
          }});
   }
   return s.either(node, std::move(alternatives));
+}
+
+int vector_width(DType dtype) { return 128 / bit_width(dtype); }
+
+// Keys and values that lie across vectors are read one by one, by every block of queries.
+bool repays_padding(DType dtype, const Attention& a) {
+  const auto is_odd = [&](const Dim& depth) {
+    return depth.hint() % (vector_width(dtype) / 2) != 0;
+  };
+  return !a.visible && a.queries.typical() >= kManyQueries &&
+         (is_odd(a.depth) || is_odd(a.value_depth));
+}
+
+Attention with_padded_heads(Value node, Attention a) {
+  const auto padded = [&](const MatrixElement& element, const Dim& depth) -> MatrixElement {
+    const Shape shape = {a.batch, a.keys, round_up(depth, vector_width(node.dtype()))};
+    const Value copy = node.graph().map(
+        node.dtype(), shape,
+        [&](const Index& i) { return masked(element(i[0], i[1], i[2]), i[2] < depth); },
+        Placement::Stored);
+    return [copy](const Expr& g, const Expr& key, const Expr& d) { return copy.at({g, key, d}); };
+  };
+  a.key = padded(a.key, a.depth);
+  a.value = padded(a.value, a.value_depth);
+  return a;
 }
 
 // How many neighbours in the batch visibly have the same keys and values, and fit a workgroup.
@@ -208,6 +244,7 @@ Value select_attention(Value node, Selector& s) {
   unsurveyed.survey = nullptr;
   Dim few = form == "decode" ? 1 : 0;
   if (decodes(*node.node())) few = greatest(at_least(1, a.queries), has_few_queries(a, s.target));
+  if (few.is(0) && repays_padding(node.dtype(), a)) a = with_padded_heads(node, a);
   return s.either(node, {{few, [&] { return by_query(node.dtype(), unsurveyed, s); }},
                          {1 - few, [&] { return in_blocks(node, a, blocks, s); }}});
 }

@@ -48,13 +48,20 @@ Dim padded_channels(Value x, Value weights, const Window& window) {
   return unaligned ? ceil_div(channels, 8) * 8 : channels;
 }
 
+// Results that would be stored and read as single halves are padded to vectors too.
+Dim padded_filters(Value weights, DType dtype) {
+  const Dim filters = weights.dim(0);
+  const bool unaligned = dtype == DType::F16 && weights->constant && filters.hint() % 2 != 0;
+  return unaligned ? ceil_div(filters, 8) * 8 : filters;
+}
+
 // Rows are output pixels, and the depth runs over taps and then channels.
 Value implicit_product(Value x, Value weights, const Window& window, const Dim& groups, DType dtype,
                        const ProductTerms& terms) {
   Graph& graph = x.graph();
   const Dim channels = weights.dim(1);
   const Dim filters = weights.dim(0) / groups;
-
+  const Dim columns = groups == 1 ? padded_filters(weights, dtype) : filters;
   const Dim padded = groups == 1 ? padded_channels(x, weights, window) : channels;
   Value image = move_axis(x, 1, -1);
   if (padded == channels) {
@@ -67,14 +74,14 @@ Value implicit_product(Value x, Value weights, const Window& window, const Dim& 
   const Shape pixels = join({x.dim(0)}, window.output);
   const Shape taps = join(window.kernel, {padded});
   const Value matrix =
-      repack(graph.map(weights.dtype(), {groups, filters, product(taps)}, [&](const Index& i) {
+      repack(graph.map(weights.dtype(), {groups, columns, product(taps)}, [&](const Index& i) {
         const Index tap = unflatten(i[2], taps);
         return weights.at(join({i[0] * filters + i[1], tap.back()}, part(tap, 0, -1)),
-                          tap.back() < channels);
+                          (tap.back() < channels) & (i[1] < filters));
       }));
 
   const Value result = multiply(
-      graph, dtype, {groups, product(pixels), filters, product(taps)},
+      graph, dtype, {groups, product(pixels), columns, product(taps)},
       [&](const Expr& group, const Expr& row, const Expr& k) {
         const Index pixel = unflatten(row, pixels);
         const Index offset = unflatten(k, taps);

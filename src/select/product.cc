@@ -5,6 +5,7 @@
 #include "graph/views.h"
 #include "kernels/matmul/thin.h"
 #include "primitives/reduce.h"
+#include "select/arrange.h"
 #include "select/selector.h"
 #include "select/tiling.h"
 
@@ -14,8 +15,6 @@ namespace {
 constexpr int kMaxVectorCount = 4;
 constexpr int64_t kExactInFloat = int64_t{1} << 24;
 constexpr int64_t kDepthAlignment = 64;
-constexpr int64_t kMostPackedWeights =
-    1 << 26;  // more are often an embedding's too, and would be held twice
 constexpr int64_t kManyTerms = 128;
 constexpr int64_t kFewestThinWeights = 1 << 17;  // with fewer, latency counts and not traffic
 constexpr int64_t kFewestStreamedWeights = 1 << 22;
@@ -92,55 +91,11 @@ Value in_splits(Value product, const KernelPtr& kernel, int slab, const ProductS
   });
 }
 
-// Whether a node is made of weights that a copy in f16 would not enlarge.
-bool is_plain_weight(const Node& node) {
-  if (node.kind != Node::Kind::Map)
-    return node.constant && is_float(node.dtype) && bit_width(node.dtype) >= 16;
-  return node.constant && std::ranges::all_of(loads_of(node), [](const Expr& load) {
-           return is_plain_weight(*load->node);
-         });
-}
-
-bool has_plain_weights(Value product) {
-  const Operand& right = product->operands[1];
-  const Dim count = right.extents[1] * right.extents[2];
-  if (!count.is_constant() || count < kFewestThinWeights || count > kMostPackedWeights)
-    return false;
-  const Index i = coordinates(right.extents);
-  if (!right.at({0, i[1], i[2]}).same_as(right.at(i))) return false;
-  const Value matrix =
-      product.graph().map(DType::F16, part(right.extents, 1),
-                          [&](const Index& at) { return right.at({0, at[0], at[1]}); });
-  return is_plain_weight(*matrix.node());
-}
-
-// The same product, with its weights in blocks that a subgroup reads at once.
-Value with_packed_weights(Value product) {
-  constexpr int kColumns = 8;
-  constexpr int kDepths = 32;
-  const ProductSizes sizes = sizes_of(*product.node());
-  const Value packed = product.graph().map(
-      DType::F16,
-      {ceil_div(sizes.columns, kColumns), ceil_div(sizes.depth, kDepths), kColumns, kDepths},
-      [&](const Index& i) {
-        const Expr k = i[1] * kDepths + i[3];
-        const Expr n = i[0] * kColumns + i[2];
-        return product->operands[1].at({0, k, n}, (k < sizes.depth) & (n < sizes.columns));
-      },
-      Placement::Stored);
-  return multiply(
-      product.graph(), product.dtype(), sizes, elements_of(product->operands[0]),
-      [&](const Expr&, const Expr& k, const Expr& n) {
-        return packed.at({n / kColumns, k / kDepths, n % kColumns, k % kDepths});
-      },
-      as<Product>(*product.node())->terms);
-}
-
 TermKind kind_of_terms(Value product, const Target& target) {
   if (!is_float(product.dtype())) return TermKind::Plain;
   if (as<Product>(*product.node())->terms.half_operands ||
       (product.dtype() == DType::F32 && target.f16_products))
-    return has_plain_weights(product) ? TermKind::HalfWeights : TermKind::Halves;
+    return can_arrange(product) ? TermKind::ArrangedHalves : TermKind::Halves;
   const Dim depth = sizes_of(*product.node()).depth;
   return depth.is_constant() && depth >= kManyTerms ? TermKind::ManyFloats : TermKind::Plain;
 }
@@ -171,7 +126,7 @@ bool suits_direct_tiles(Value product, const Target& target) {
   const ProductSizes sizes = sizes_of(*product.node());
   return target.has_open_fragments() && sizes.rows.typical() > 1 && !sizes.rows.is(2) &&
          sizes.depth.typical() * sizes.columns.typical() >= kFewestStreamedWeights &&
-         kind_of_terms(product, target) == TermKind::HalfWeights;
+         kind_of_terms(product, target) == TermKind::ArrangedHalves;
 }
 
 // Workgroups get narrower until there are enough of them, and then share out the depth too.
@@ -234,8 +189,10 @@ Value select_product(Value node, Selector& s) {
   const int64_t fewest_rows = as<Product>(*node.node())->terms.fewest_rows;
   const std::vector<TileChoice> tiles =
       choose_tiles(sizes, kind_of_terms(node, s.target), fewest_rows, s);
-  const auto direct = [](const TileChoice& c) { return c.tiling.form == TileForm::Direct; };
-  if (std::ranges::any_of(tiles, direct)) node = with_packed_weights(node);
+  for (const TileForm open : {TileForm::Direct, TileForm::Thirds}) {
+    if (std::ranges::any_of(tiles, [&](const TileChoice& c) { return c.tiling.form == open; }))
+      node = arranged(node, open == TileForm::Direct ? DType::F16 : DType::F32);
+  }
   const bool batch_only = !sizes.rows.is_constant() && sizes.rows.typical() <= kMaxVectorCount &&
                           fewest_rows <= kMaxVectorCount && !direct_for_few;
   const Dim few = batch_only ? at_least(kMaxVectorCount, sizes.rows) : 0;

@@ -3,6 +3,7 @@
 #include "graph/bindings.h"
 #include "kernels/quantized/few_rows.h"
 #include "kernels/quantized/matvec.h"
+#include "primitives/rows.h"
 #include "select/selector.h"
 
 namespace fuselage {
@@ -36,7 +37,7 @@ FewRowsTiling choose_few_rows(const Node& product, int rows, Selector& s) {
   std::vector<int64_t> fitting = {tiling.parts};
   int64_t preferred = tiling.parts;
   for (FewRowsTiling more = tiling; (more.parts *= 2) <= 16;) {
-    if (more.workgroup_bytes(target) > target.max_workgroup_bytes ||
+    if (more.workgroup_bytes(product, target) > target.max_workgroup_bytes ||
         more.parts * target.subgroup_size > target.max_workgroup_threads)
       break;
     fitting.push_back(more.parts);
@@ -123,45 +124,92 @@ Value select_merged(Value node, const MergedQuantizedProduct& merged, Selector& 
   return Value(node->unfused);
 }
 
+Value as_matvec(Value node, Selector& s) {
+  const QuantizedProduct format = *as<QuantizedProduct>(*node.node());
+  return s.use(node, matvec_kernel(format, choose_teams(*node.node(), s)));
+}
+
+Value in_few_rows(Value node, int rows, Selector& s) {
+  const QuantizedProduct format = *as<QuantizedProduct>(*node.node());
+  return s.use(node, few_rows_kernel(format, choose_few_rows(*node.node(), rows, s)));
+}
+
+// For one matrix and no normalisation.
+Value in_tiles(Value node, int64_t fewest_rows) {
+  return multiply_dequantized(node.graph().map(node.dtype(), node->operands[kInput]),
+                              matrix_of(*node.node()), fewest_rows);
+}
+
+Value beyond_eight_rows(Value node, Selector& s) {
+  const Dim few = s.when("quantized.few_rows", at_least(kMostFewRows, node.dim(0)));
+  return s.either(node, {{few, [&] { return in_few_rows(node, 16, s); }},
+                         {1 - few, [&] { return in_tiles(node, kMostFewRows + 1); }}});
+}
+
+Value normalized_input(Value fused, Selector& s) {
+  const std::vector<Operand>& operands = fused->operands;
+  // In f32, which the input may need, though only the result is stored.
+  const Value x = s.graph.map(DType::F32, operands[kInput]);
+  const Value norm = transform_rows(
+      "rms_norm", x, -1, {{Reducer::Sum, [](const Expr& v, const auto&) { return v * v; }}},
+      [&](const Expr& v, const auto& sums) {
+        return v * substitute(operands[kFactor].body, {}, sums);
+      },
+      fused.dtype());
+  return s.scratch(
+      s.finished(norm, [&](const Index& i, const Expr& v) { return v * operands[kGain].at(i); }));
+}
+
+// What is fused for a few rows has to be stored for many.
+Value in_steps(Value fused, Selector& s) {
+  const Value x = as<QuantizedProduct>(*fused.node())->normalizes
+                      ? normalized_input(fused, s)
+                      : s.graph.map(fused.dtype(), fused->operands[kInput]);
+  const auto product = [&](int matrix) {
+    return beyond_eight_rows(multiply_quantized(x, matrix_of(*fused.node(), matrix)), s);
+  };
+  if (matrix_count(*fused.node()) == 1) return product(0);
+  const Value first = s.scratch(product(0));
+  return s.finished(product(1), [&](const Index& i, const Expr& second) {
+    return substitute(fused->operands[kResult].body, {}, {first.at(i), second});
+  });
+}
+
+Value select_fused(Value node, Selector& s) {
+  const Dim few = at_least(most_vector_rows(node.dtype(), s.target), node.dim(0));
+  const Dim eight = at_least(8, node.dim(0));
+  std::vector<std::string> forms = {"unfused"};
+  std::string preferred = forms.back();
+  if (BindingBudget(s.target).allows(*node.node())) {
+    if (suits_fragments(node.dtype(), s.target)) forms.emplace_back("few rows");
+    if (!eight.is(0)) preferred = forms.back();
+    forms.emplace_back("matvec");
+    if (few.is(1)) preferred = forms.back();
+  }
+  const std::string form = s.name("quantized", forms, preferred);
+  if (form == "unfused") return Value(node->unfused);
+  if (form == "matvec") return as_matvec(node, s);
+  if (eight.is_constant()) return in_few_rows(node, 8, s);
+  return s.either(node, {{eight, [&] { return in_few_rows(node, 8, s); }},
+                         {1 - eight, [&] { return in_steps(node, s); }}});
+}
+
 }  // namespace
 
 Value select_quantized_product(Value node, Selector& s) {
   if (const auto* merged = as<MergedQuantizedProduct>(*node.node()))
     return select_merged(node, *merged, s);
-  const bool fused = node->unfused != nullptr;
+  if (node->unfused != nullptr) return select_fused(node, s);
   const Dim few = at_least(most_vector_rows(node.dtype(), s.target), node.dim(0));
-  if (fused) {
-    // What is fused for a few rows has to be stored for many.
-    std::vector<std::string> forms = {"unfused"};
-    if (BindingBudget(s.target).allows(*node.node())) forms.emplace_back("matvec");
-    if (s.name("quantized", forms, few.is(1) ? forms.back() : forms.front()) == "unfused")
-      return Value(node->unfused);
-  }
-  const bool fragments = !fused && suits_fragments(node.dtype(), s.target);
+  const bool fragments = suits_fragments(node.dtype(), s.target);
   // A single token has a plan of its own.
-  const Dim vector =
-      fused ? 1 : s.when("quantized.matvec", fragments && !few.is_constant() ? 0 : few);
-  const Dim direct =
-      fragments ? (1 - vector) * s.when("quantized.few_rows", at_least(kMostFewRows, node.dim(0)))
-                : 0;
-  const Dim eight = direct.is(0) ? 0 : direct * s.when("few_rows.eight", at_least(8, node.dim(0)));
-  const QuantizedProduct format = *as<QuantizedProduct>(*node.node());
-  const auto matvec = [&] {
-    return s.use(node, matvec_kernel(format, choose_teams(*node.node(), s)));
-  };
-  const auto few_rows = [&](int rows) {
-    return [&, rows] {
-      return s.use(node, few_rows_kernel(format, choose_few_rows(*node.node(), rows, s)));
-    };
-  };
-  const auto product = [&] {
-    return multiply_dequantized(s.graph.map(node.dtype(), node->operands[kInput]),
-                                matrix_of(*node.node()), fragments ? kMostFewRows + 1 : 0);
-  };
-  return s.either(node, {{vector, matvec},
-                         {eight, few_rows(8)},
-                         {direct - eight, few_rows(16)},
-                         {1 - vector - direct, product}});
+  const Dim vector = s.when("quantized.matvec", fragments && !few.is_constant() ? 0 : few);
+  const Dim eight =
+      fragments ? (1 - vector) * s.when("few_rows.eight", at_least(8, node.dim(0))) : 0;
+  const auto more = [&] { return fragments ? beyond_eight_rows(node, s) : in_tiles(node, 0); };
+  return s.either(node, {{vector, [&] { return as_matvec(node, s); }},
+                         {eight, [&] { return in_few_rows(node, 8, s); }},
+                         {1 - vector - eight, more}});
 }
 
 }  // namespace fuselage

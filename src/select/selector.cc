@@ -5,7 +5,6 @@
 
 #include "graph/views.h"
 #include "kernels/reduce/reduce.h"
-#include "kernels/variants.h"
 
 namespace fuselage {
 
@@ -74,6 +73,12 @@ Value Selector::as_one_kernel(Value value) {
                      {term});
 }
 
+std::vector<Variants::Variant> Selector::variants_for(Value value, const Dim& when) {
+  std::vector<Variants::Variant> variants = variants_of(*as_one_kernel(value).node());
+  for (Variants::Variant& variant : variants) variant.when = when * variant.when;
+  return variants;
+}
+
 Value Selector::either(DType dtype, const Shape& shape, std::vector<Alternative> alternatives) {
   std::erase_if(alternatives,
                 [](const Alternative& alternative) { return alternative.when.is(0); });
@@ -82,22 +87,24 @@ Value Selector::either(DType dtype, const Shape& shape, std::vector<Alternative>
   std::vector<Variants::Variant> variants;
   for (const auto& [when, build] : alternatives) {
     within_ = outer * when;
-    const Node* node = as_one_kernel(build()).node();
-    if (const Variants* nested = as<Variants>(*node)) {
-      for (const Variants::Variant& inner : nested->variants)
-        variants.push_back({when * inner.when, inner.node});
-    } else {
-      variants.push_back({when, node});
-    }
+    std::ranges::move(variants_for(build(), when), std::back_inserter(variants));
   }
   within_ = outer;
   return apply_variants(graph, dtype, shape, std::move(variants), false);
 }
 
 Value Selector::scratch(Value node) {
-  return within_.is(1) ? node
-                       : apply_variants(graph, node.dtype(), node.shape(),
-                                        {{within_, as_one_kernel(node).node()}}, true);
+  if (within_.is(1)) return node;
+  return apply_variants(graph, node.dtype(), node.shape(), variants_for(node, within_), true);
+}
+
+Value Selector::finished(Value value, const Finish& finish) {
+  const Operand epilogue(value.shape(), [&](const Index& i) {
+    return finish(i, Expr::arg(0, compute_type(value.dtype())));
+  });
+  std::vector<Variants::Variant> variants = variants_for(value, 1);
+  for (Variants::Variant& variant : variants) variant.finish = epilogue;
+  return apply_variants(graph, value.dtype(), value.shape(), std::move(variants), false);
 }
 
 }  // namespace fuselage

@@ -1,7 +1,7 @@
 // What the selection of one primitive works with, and the list of those selections.
 #pragma once
 
-#include "kernels/kernel.h"
+#include "kernels/variants.h"
 #include "select/select.h"
 
 namespace fuselage {
@@ -46,6 +46,9 @@ class Selector {
   }
   // Marks a primitive that only the alternative being built reads.
   Value scratch(Value node);
+  // Gives a primitive an epilogue inside an alternative, where the scheduler cannot.
+  using Finish = std::function<Expr(const Index& at, const Expr& result)>;
+  Value finished(Value value, const Finish& finish);
 
   Graph& graph;
   const Target& target;
@@ -57,6 +60,7 @@ class Selector {
   Dim by_size(std::string_view setting, const std::vector<int64_t>& candidates,
               const Dim& preferred);
   Value as_one_kernel(Value value);
+  std::vector<Variants::Variant> variants_for(Value value, const Dim& when);
 
   const ForcedChoices& forced_;
   Dim within_ = 1;  // when the alternative being built runs

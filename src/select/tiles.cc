@@ -25,6 +25,14 @@ constexpr TileCandidate kMatrixCandidates[] = {
     {{TileForm::Matrix, 32, 32, 128, 16, 16, 1, 1}, {4, 480e3, 0.54, 1.4}},
 };
 constexpr TileCandidate kDirectCandidates[] = {
+    {{TileForm::Direct, 128, 256, 64, 128, 32}, {1, 1760e3, 0.5, 2.1}},
+    {{TileForm::Direct, 112, 256, 64, 112, 32}, {1, 2000e3, 0.55, 2.6}},
+    {{TileForm::Direct, 96, 256, 64, 96, 32}, {1, 2100e3, 0.6, 2.4}},
+    {{TileForm::Direct, 80, 256, 64, 80, 32}, {1, 1850e3, 0.67, 2.2}},
+    {{TileForm::Direct, 96, 128, 64, 96, 32}, {2, 1500e3, 0.47, 3.1}},
+    {{TileForm::Direct, 128, 128, 64, 128, 32}, {2, 1600e3, 1.0, 3}},
+    {{TileForm::Direct, 128, 64, 64, 32, 64}, {2, 1250e3, 0.47, 2.6}},
+    {{TileForm::Direct, 256, 32, 64, 64, 32}, {2, 1100e3, 0.6, 2.9}},
     {{TileForm::Direct, 64, 128, 128, 64, 32}, {2, 1400e3, 1.07, 2.2}},
     {{TileForm::Direct, 64, 64, 128, 64, 16}, {4, 900e3, 0.7, 1.6}},
     {{TileForm::Direct, 32, 128, 128, 32, 32}, {4, 950e3, 0.66, 1.6}},
@@ -32,9 +40,9 @@ constexpr TileCandidate kDirectCandidates[] = {
     {{TileForm::Direct, 16, 64, 256, 16, 16}, {2, 675e3, 0.85, 0.4}},
 };
 constexpr TileCandidate kThirdsCandidates[] = {
-    {{TileForm::Thirds, 128, 128, 16, 64, 32}, {1, 270e3, 0.8, 3}},
-    {{TileForm::Thirds, 128, 64, 16, 64, 32}, {2, 235e3, 0.8, 3.5}},
-    {{TileForm::Thirds, 64, 64, 16, 32, 32}, {4, 180e3, 0.7, 3}},
+    {{TileForm::Thirds, 64, 128, 32, 64, 32}, {2, 267e3, 0.98, 2.4}},
+    {{TileForm::Thirds, 128, 64, 32, 64, 32}, {2, 244e3, 1.37, 2.7}},
+    {{TileForm::Thirds, 64, 64, 32, 64, 16}, {3, 210e3, 0.83, 1.8}},
 };
 // Slabs of 32 make the largest tile 3% faster, but take twice as long to compile.
 constexpr TileCandidate kPlainCandidates[] = {
@@ -53,9 +61,9 @@ constexpr int kMaxProductThreads = 512;
 
 int64_t tiles(int64_t size, int64_t tile) { return (size + tile - 1) / tile; }
 
-// Each row of tiles reads all the weights, and direct tiles are too low for that to stay hidden.
+// Each row of tiles reads all the weights, and low tiles are too many for that to stay hidden.
 double rereading(const Tiling& tiling, const ProductWork& work) {
-  return tiling.form == TileForm::Direct && work.batch * work.rows > kMostDirectRows ? 2 : 1;
+  return streams_weights(tiling) && work.batch * work.rows > kMostStreamingRows ? 2 : 1;
 }
 
 // More subgroups share the tile, until each thread has registers for its sums.
@@ -76,6 +84,9 @@ Tiling fit(Tiling tiling, const Target& target) {
     const int shrinkage = kFragmentColumns / fragment_rows(target);
     tiling.part_rows /= shrinkage;
     tiling.rows = std::max(tiling.rows / shrinkage, 8);
+    if (target.fragments == Fragments::Imitated &&
+        tiling.workgroup_bytes(target) > target.max_workgroup_bytes)
+      tiling.rows = tiling.part_rows;
     return tiling;
   }
   if (tiling.matrix_units() && target.matrix_tile < 16)
@@ -134,9 +145,9 @@ std::vector<TileCandidate> tile_candidates(TermKind terms, const Target& target,
       }
     }
   };
-  if ((terms == TermKind::Halves || terms == TermKind::HalfWeights) && target.matrix_tile > 0) {
+  if ((terms == TermKind::Halves || terms == TermKind::ArrangedHalves) && target.matrix_tile > 0) {
     offer(kMatrixCandidates);
-    if (target.has_open_fragments() && terms == TermKind::HalfWeights) offer(kDirectCandidates);
+    if (target.has_open_fragments() && terms == TermKind::ArrangedHalves) offer(kDirectCandidates);
   }
   if (fitting.empty()) offer(kPlainCandidates);
   if (terms == TermKind::ManyFloats && target.has_open_fragments() && target.bfloat16_thirds)

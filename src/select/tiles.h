@@ -6,7 +6,11 @@
 
 namespace fuselage {
 
-inline constexpr int64_t kMostDirectRows = 512;
+// Low direct tiles are for so few rows that reading the weights takes most of the time.
+inline bool streams_weights(const Tiling& tiling) {
+  return tiling.form == TileForm::Direct && tiling.rows <= 64;
+}
+inline constexpr int64_t kMostStreamingRows = 512;
 
 struct ProductWork {
   int64_t batch;
@@ -27,8 +31,8 @@ struct TileCandidate {
 enum class TermKind : uint8_t {
   Plain,
   Halves,
-  HalfWeights,  // the right operand is constant, and so can be laid out to suit
-  ManyFloats,   // enough of them that their sum hides the rounding of thirds
+  ArrangedHalves,  // the right operand lies along the depth, or can be made to
+  ManyFloats,      // enough of them that their sum hides the rounding of thirds
 };
 
 // Those that fit the device.

@@ -20,13 +20,23 @@ ProductWork typical_work(const ProductSizes& sizes) {
 
 double microseconds(const TileCandidate& tile, const ProductWork& work, int64_t splits,
                     const Selector& s) {
-  return tile.microseconds(work, splits, s.target.compute_units, s.rates);
+  // Such a tile's reads of the left operand are wasteful, which is cheap only if they are not
+  // repeated.
+  const Tiling& t = tile.tiling;
+  const bool wasteful = t.form == TileForm::Direct && !t.shares_rows() && work.columns > t.columns;
+  return tile.microseconds(work, splits, s.target.compute_units, s.rates) * (wasteful ? 1.5 : 1);
 }
 
 size_t pick_tile(const std::vector<TileCandidate>& tiles, size_t preferred, Selector& s) {
   std::vector<std::string> names;
   for (const TileCandidate& tile : tiles) names.push_back(tile.tiling.text());
   return s.position("product.tile", std::move(names), preferred);
+}
+
+// What a tile must save in each run, in microseconds, to repay a pipeline that is slow to compile.
+double price_of(const Tiling& tiling) {
+  if (tiling.form == TileForm::Thirds) return 1.5;
+  return tiling.matrix_units() && tiling.part_rows * tiling.part_columns > 64 * 32 ? 0.8 : 0;
 }
 
 TileChoice for_fixed_sizes(const ProductSizes& sizes, const std::vector<TileCandidate>& tiles,
@@ -43,7 +53,8 @@ TileChoice for_fixed_sizes(const ProductSizes& sizes, const std::vector<TileCand
   for (const TileCandidate& tile : tiles) {
     best.emplace_back(1e300, 1);
     for (const int64_t splits : possible_splits(tile.tiling))
-      best.back() = std::min(best.back(), {microseconds(tile, work, splits, s), splits});
+      best.back() = std::min(best.back(),
+                             {microseconds(tile, work, splits, s) + price_of(tile.tiling), splits});
   }
   const auto quickest = std::ranges::min_element(best, {}, &std::pair<double, int64_t>::first);
   const size_t at = pick_tile(tiles, quickest - best.begin(), s);

@@ -197,3 +197,12 @@ def test_a_merged_projection_can_be_scattered_into():
     check(
         nodes, {"x": random(9, 16), "at": np.array([[2]]), "row": random(1, 8)}, weights, "y,z,p2"
     )
+
+
+def test_layers_that_share_a_shader_each_take_their_own_blame():
+    nodes = [node("Gather", f"table,i{n}", f"y{n}", name=f"layer{n}") for n in range(3)]
+    inputs = {f"i{n}": np.array([1, 2]) for n in range(3)}
+    session = Session(make_model(nodes, inputs, {"table": random(5, 4)}, "y0,y1,y2"))
+    for n in range(3):
+        with pytest.raises(Exception, match=f"layer{n}.*out of range"):
+            session.run(inputs | {f"i{n}": np.array([1, 5])})

@@ -35,11 +35,51 @@ def first_and_slow(count):
     return [0, *(pytest.param(at, marks=pytest.mark.slow) for at in range(1, count))]
 
 
-@pytest.mark.parametrize("which", first_and_slow(5))
-def test_few_rows_by_packed_weights(which):
-    a, b = random(19, 520, dtype=np.float16), random(520, 267, dtype=np.float16)
+@pytest.mark.parametrize("which", first_and_slow(13))
+def test_rows_by_packed_weights(which):
+    a, b = random(70, 520, dtype=np.float16), random(520, 267, dtype=np.float16)
     y = with_tile("direct", which, {"a": a}, {"b": b})
     assert_close(y, a.astype(np.float64) @ b)
+
+
+def direct_tile(nodes, inputs, weights, columns):
+    model = make_model(nodes, inputs, weights)
+    choices = tile_choices("direct", model, imitateBackend="NVIDIA")
+    return next(choice for choice in choices if f"x{columns}x64 " in choice)
+
+
+@pytest.mark.parametrize(("columns", "splits"), [(256, 1), (32, 2)])
+def test_a_transposed_left_operand_and_an_epilogue(columns, splits):
+    nodes = [node("Gemm", "a,b,bias", "p", transA=1), node("Add", "p,skip")]
+    inputs = {"a": random(136, 45, dtype=np.float16), "skip": random(45, 40, dtype=np.float16)}
+    weights = {"b": random(136, 40, dtype=np.float16), "bias": random(40, dtype=np.float16)}
+    forced = f"{direct_tile(nodes, inputs, weights, columns)},product.splits={splits}"
+    y, kernels = run(nodes, inputs, weights, forceChoices=forced)
+    assert "matmul direct" in kernels
+    product = inputs["a"].T.astype(np.float64) @ weights["b"]
+    assert_close(y, product + weights["bias"] + inputs["skip"])
+
+
+def test_many_rows_repay_turning_a_right_operand_that_is_an_input():
+    product = node("MatMul", "a,b")
+    inputs = {"a": random(3072, 24, dtype=np.float16), "b": random(24, 19, dtype=np.float16)}
+    y, kernels = run(product, inputs, forceChoices=direct_tile(product, inputs, None, 32))
+    assert kernels.startswith("map")
+    assert "matmul direct" in kernels
+    assert_close(y, inputs["a"].astype(np.float64) @ inputs["b"])
+
+
+@pytest.mark.parametrize(("channels", "filters", "columns"), [(16, 64, 64), (13, 21, 32)])
+def test_convolution_in_narrow_tiles(channels, filters, columns):
+    convolution = node("Conv", "x,w", pads=[1] * 4)
+    inputs = {"x": random(1, channels, 9, 11, dtype=np.float16)}
+    weights = {"w": random(filters, channels, 3, 3, dtype=np.float16)}
+    forced = direct_tile(convolution, inputs, weights, columns)
+    y, kernels = run(convolution, inputs, weights, forceChoices=forced)
+    assert "matmul direct" in kernels
+    padded = np.pad(inputs["x"].astype(np.float64), [(0, 0), (0, 0), (1, 1), (1, 1)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (2, 3))
+    assert_close(y, np.einsum("nchwij,fcij->nfhw", windows, weights["w"]))
 
 
 @pytest.mark.parametrize("which", first_and_slow(3))
@@ -66,6 +106,7 @@ def test_f32_in_thirds_is_as_accurate_as_the_plain_kernel(which):
     ("heads", "queries", "keys", "depth", "causal"),
     [
         (2, 37, 70, 20, 1),
+        (1, 256, 40, 9, 0),
         *(
             pytest.param(*sizes, marks=pytest.mark.slow)
             for sizes in [(6, 400, 131, 64, 0), (6, 400, 400, 80, 1), (6, 400, 77, 128, 0)]

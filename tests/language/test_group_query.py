@@ -82,11 +82,15 @@ def test_a_long_context_takes_the_second_rotary_table(length, first_row):
     assert_same_where_defined(actual, cpu_session(model_for(inputs)).run(None, inputs), inputs)
 
 
-def test_heads_are_normalised_before_they_turn():
-    inputs = make_inputs(3, [7], extras="rotary")
+@pytest.mark.parametrize(("added", "dispatches_for_norms"), [(3, 1), (1, 0)])
+def test_heads_are_normalised_before_they_turn(added, dispatches_for_norms):
+    inputs = make_inputs(added, [7], extras="rotary")
     gains = {"q_gain": random(16), "k_gain": random(16, seed=1)}
     model = model_for(inputs | gains)
-    actual = Session(model).run(inputs | gains)
+    session = Session(model, profile="1")
+    actual = session.run(inputs | gains)
+    kernels = [dispatch["kernel"] for dispatch in session.report()["profile"]]
+    assert kernels.count("rms_norm") == dispatches_for_norms
     for name in "qk":
         heads = inputs[name].reshape(-1, 16)
         normal = heads / np.sqrt(np.mean(heads**2, 1, keepdims=True) + 1e-6) * gains[f"{name}_gain"]

@@ -118,7 +118,8 @@ def test_integer_product(rows, depth, columns, bits, block, zeros):
     # Blocks of very different sizes each get their own unit.
     sizes = np.resize([1e-3, 30, 0, 1], -(-depth // 32)).repeat(32)[:depth]
     inputs = {"x": (random(rows, depth) * sizes).astype(np.float16)}
-    session = Session(make_model(with_int8_accuracy(product), inputs, weights), profile="1")
+    model = make_model(with_int8_accuracy(product), inputs, weights)
+    session = Session(model, profile="1", forceChoices="quantized.matvec=1")
     assert_close(session.run(inputs)[0], inputs["x"] @ matrix, 1e-3)
     (dispatch,) = session.report()["profile"]
     assert "integer" in dispatch["kernel"]

@@ -72,8 +72,9 @@ class DecodeAttention : public Kernel {
 
     kernel.for_each_update([&](int number) {
       const Dim count = write_updates(kernel, fmt::format("update{}", number));
-      kernel.function(fmt::format("update_items{}", number), {}, Type::U32, 1,
-                      [&](const Index&, int) { return Expr(count); });
+      kernel.function(
+          fmt::format("update_items{}", number), {}, Type::U32, 1,
+          [&](const Index&, int) { return Expr(count * is_small_update(kernel.node())); });
     });
 
     kernel.set("THREADS", threads_);

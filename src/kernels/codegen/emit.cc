@@ -344,6 +344,7 @@ std::string Emitter::print_declarations() {
     shader_.bindings.push_back({nullptr, 0, true});
   }
   shader_.parameters = draft_.parameters.values();
+  shader_.origin_parameters = draft_.parameters.origins();
   return text;
 }
 

@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cmath>
@@ -80,10 +81,21 @@ std::string wgsl_type(Type type, int width, const Target& target) {
 std::string wgsl_words(int words) { return words == 1 ? "u32" : fmt::format("vec{}<u32>", words); }
 
 std::string Parameters::name_of(const Dim& value) {
+  const auto serves = [&](size_t at) {
+    return values_[at].hash() == value.hash() && std::ranges::count(origins_, at) == 0;
+  };
   size_t index = reserved_;
-  while (index < values_.size() && values_[index].hash() != value.hash()) ++index;
+  while (index < values_.size() && !serves(index)) ++index;
   if (index == values_.size()) values_.push_back(value);
   return fmt::format("sizes.p{}", index);
+}
+
+std::string Parameters::name_of_origin(int64_t origin) {
+  const auto known =
+      std::ranges::find_if(origins_, [&](size_t at) { return values_[at].is(origin); });
+  if (known != origins_.end()) return fmt::format("sizes.p{}", *known);
+  values_.emplace_back(origin);
+  return fmt::format("sizes.p{}", origins_.emplace_back(values_.size() - 1));
 }
 
 std::string Parameters::reserve() {
@@ -176,7 +188,7 @@ std::string Printer::operation(const Expr& expr, const std::vector<std::string>&
       reports_faults_ = true;
       // The earliest node wins: later ones may only have been misled by it.
       statement(fmt::format("if (!{}) {{ atomicMax(&fault, ~u32({})); }}", args[1],
-                            parameters_.name_of(expr->integer)));
+                            parameters_.name_of_origin(expr->integer)));
       return args[0];
     case Op::Call:
       if (is_opaque(expr)) return hidden(args[0]);

@@ -19,14 +19,18 @@ std::string wgsl_words(int words);
 class Parameters {
  public:
   std::string name_of(const Dim& value);
+  // The number of a node to blame. It has a parameter to itself, so that layers can differ in it.
+  std::string name_of_origin(int64_t origin);
   // A parameter that is 0 unless the runtime says otherwise. It must come before all others.
   std::string reserve();
   const std::vector<Dim>& values() const { return values_; }
+  const std::vector<size_t>& origins() const { return origins_; }
 
   bool open_divisors = false;  // see KernelWriter::divides_seldom
 
  private:
   std::vector<Dim> values_;
+  std::vector<size_t> origins_;  // positions among the values
   size_t reserved_ = 0;
 };
 

@@ -18,7 +18,8 @@ struct Shader {
   std::string wgsl;
   std::vector<ShaderBinding> bindings;
   std::vector<Dim> parameters;
-  bool uniform_parameters = false;  // in one more binding, where immediates cannot hold them
+  std::vector<size_t> origin_parameters;  // those that number a node to blame for a bad index
+  bool uniform_parameters = false;        // in one more binding, where immediates cannot hold them
   bool matrix_units = false;
   // Whether parameter 0 is the number of its first workgroup, so that it can run in pieces.
   bool divisible = false;

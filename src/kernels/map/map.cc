@@ -34,6 +34,7 @@ void generate_map(KernelWriter& kernel) {
   int width = std::max(per_word, bits <= 16 ? 8 : 4);
   while (width > per_word && !kernel.stored_inner_size().surely_multiple_of(width)) width /= 2;
   const Dim count = ceil_div(size, width);
+  if (kernel.node().constant) kernel.divides_seldom();  // It runs only once.
   // One thread owns each word, so the last may write padding.
   kernel.store("visit", {{count}}, width, [&](const Index& p, int lane) {
     const Expr address = p[0] * width + lane;

@@ -1,16 +1,30 @@
-// A product of few rows in f16, on open fragments. The weights go from memory straight to the lanes
-// that multiply them, a whole slab ahead, and only the left operand passes through workgroup memory.
-#include matmul/items.wgsl
+// A product in f16 on open fragments. The right operand goes from memory straight to the lanes that
+// multiply it, a slab ahead. So does the left one, unless subgroups share it through two stages.
 #include fragments.wgsl
+#include matmul/columns.wgsl
 
-const SPREADS_LINES = false;
-const STAGE = ${STAGE}u;
-const TILE_VECTORS = 2 * STAGE;
+// A row has its two stages side by side, and a gap against bank conflicts.
+const STRIDE = 2 * ${A_VECTORS}u + 1;
+const TILE_VECTORS = max(${STAGED} * ${ROWS} * STRIDE, 1);
+const ITEMS = ${ROWS}u * ${A_VECTORS};
 
-// Lines are cut into chunks of 32 depths, each with a gap after it against bank conflicts.
-fn staged_at(line: u32, vector: u32) -> u32 {
-  return vector / 4 * (${ROWS} * 4 + 4) + line * 4 + vector % 4;
+fn staged_at(stage: u32, row: u32, chunk: u32) -> u32 {
+  return row * STRIDE + stage * ${A_VECTORS} + chunk * 4;
 }
+
+#if STAGED
+// A row and a vector. Eight threads read a cache line, and a subgroup's words fall in all banks.
+fn place_of(item: u32) -> vec2<u32> {
+  return vec2(item / 8 % ${ROWS}, item % ITEMS / (8 * ${ROWS}) * 8 + item % 8);
+}
+
+// A lane takes a chunk's depths of the right operand as they lie. This gives it the same ones here.
+fn put(stage: u32, place: vec2<u32>, loaded: vec4<u32>) {
+#repeat word 4
+  tiles[staged_at(stage, place.x, place.y / 4) + ${word}][place.y % 4] = loaded[${word}];
+#end
+}
+#end
 
 @compute @workgroup_size(${THREADS})
 fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32,
@@ -21,59 +35,71 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
   var sum${i}_${j} = Sum();
 #end
 #end
-#repeat i A_LOADS
-  var a${i} = Words_operand_a();
-#end
+#include matmul/first_columns.wgsl
+#if STAGED
   {
     let next = 0u;
-#include matmul/prefetch.wgsl
+    let stage = 0u;
+#include matmul/fetch_rows.wgsl
+#include matmul/put_rows.wgsl
   }
-  let b_line = column + lane / 4;
+#else
+#repeat i ROW_UNITS
+#repeat r 2
+  let row${i}_${r} = row + ${i} * TALL + ${r} * QUADS + lane / 4;
 #repeat c CHUNKS
-#repeat j COLUMN_UNITS
-#repeat r LINES_EACH
-  var b_${c}_${j}_${r} = fetch_operand_b(batch, column_tile, 0, b_line + ${j} * 16 + ${r} * QUADS, ${c} * 4 + lane % 4);
+  var a${c}_${i}_${r} = fetch_operand_a(batch, row_tile, 0, row${i}_${r}, ${c} * 4 + lane % 4);
 #end
 #end
 #end
-  {
-    let coming = 0u;
-#include matmul/refill.wgsl
-  }
+#end
 
   for (var slab = 0u; slab < ${SLABS}; slab++) {
+    let next = min(slab + 1, ${SLABS} - 1);
+#if STAGED
     workgroupBarrier();
-    let stage = slab % 2 * STAGE;
-    let coming = slab + 1;
+#include matmul/fetch_rows.wgsl
+#end
 #repeat c CHUNKS
     {
-#repeat i ROW_UNITS
-      let upper${i} = tiles[stage + staged_at(row + ${i} * TALL, ${c} * 4) + lane];
-      let lower${i} = tiles[stage + staged_at(row + ${i} * TALL + QUADS, ${c} * 4) + lane];
-      let left${i}_0 = left_of(vec4(upper${i}.x, lower${i}.x, upper${i}.y, lower${i}.y));
-      let left${i}_1 = left_of(vec4(upper${i}.z, lower${i}.z, upper${i}.w, lower${i}.w));
-#end
+      let vector = ${c} * 4 + lane % 4;
 #repeat j COLUMN_UNITS
       var lines${j} = Lines();
 #repeat r LINES_EACH
-      lines${j}[${r}] = operand_b(batch, column_tile, slab, b_line + ${j} * 16 + ${r} * QUADS, ${c} * 4 + lane % 4, b_${c}_${j}_${r});
+      lines${j}[${r}] = operand_b(batch, column_tile, slab, column${j}_${r}, vector, b_${c}_${j}_${r});
 #end
-      let right${j} = right_lines_of(lines${j}, part, lane);
+      let right${j} = right_lines_of(lines${j}, part * ${COLUMN_UNITS} + ${j}, lane);
+#end
+#if !STAGED
+#repeat i ROW_UNITS
+#repeat r 2
+      let line${i}_${r} = operand_a(batch, row_tile, slab, row${i}_${r}, vector, a${c}_${i}_${r});
+      a${c}_${i}_${r} = fetch_operand_a(batch, row_tile, next, row${i}_${r}, vector);
+#end
+      let left0_${i} = left_of(vec4(line${i}_0.xy, line${i}_1.xy).xzyw);
+      let left1_${i} = left_of(vec4(line${i}_0.zw, line${i}_1.zw).xzyw);
+#end
+#end
 #repeat s 2
 #repeat i ROW_UNITS
-      sum${i}_${j} = multiply_add(left${i}_${s}, right_step(right${j}, ${s}), sum${i}_${j}, lane);
+#if STAGED
+      let left${s}_${i} = left_along(staged_at(slab % 2, row + ${i} * TALL, ${c}) + ${s} * 2, STRIDE, lane);
+#end
+#repeat j COLUMN_UNITS
+      sum${i}_${j} = multiply_add(left${s}_${i}, right_step(right${j}, ${s}), sum${i}_${j}, lane);
 #end
 #end
+#end
+#repeat j COLUMN_UNITS
 #repeat r LINES_EACH
-      b_${c}_${j}_${r} = fetch_operand_b(batch, column_tile, min(coming, ${SLABS} - 1), b_line + ${j} * 16 + ${r} * QUADS, ${c} * 4 + lane % 4);
-#end
-#if !c
-#if !j
-#include matmul/refill.wgsl
-#end
+      b_${c}_${j}_${r} = fetch_operand_b(batch, column_tile, next, column${j}_${r}, vector);
 #end
 #end
     }
+#end
+#if STAGED
+    let stage = (slab + 1) % 2;
+#include matmul/put_rows.wgsl
 #end
   }
 #repeat i ROW_UNITS

@@ -13,19 +13,15 @@ namespace {
 // A thread holds this many words of the epilogue's reads for each of its stores, all at once.
 constexpr int kEpilogueWords = 4;
 constexpr int kDestinations = 2;  // the operand that only a grouped product has
-constexpr int kChunk = 32;        // the depths that a quad of lanes holds as one vector each
 
 const char* name_of(TileForm form) {
   return std::array{"plain", "matrix", "direct", "thirds"}.at(static_cast<size_t>(form));
 }
 
-// The vectors of workgroup memory that a slab of the left operand takes in direct.wgsl.
-int stage_vectors(const Tiling& tiling) { return tiling.depth / kChunk * (tiling.rows * 4 + 4); }
-
 // An imitation passes each subgroup's right operand through workgroup memory after all.
 int spare_vectors(const Tiling& tiling, const Target& target) {
-  const bool imitated = target.fragments == Fragments::Imitated;
-  return tiling.form == TileForm::Direct && imitated ? 64 * tiling.parts() : 0;
+  if (target.fragments != Fragments::Imitated) return 0;
+  return 4 * tiling.part_columns * tiling.parts() * (tiling.form == TileForm::Thirds ? 3 : 1);
 }
 
 class TiledProduct : public Kernel {
@@ -83,6 +79,16 @@ class TiledProduct : public Kernel {
   // One tile more than there is keeps the masks that whole tiles would not need.
   int slack() const { return tiling_.always_masked ? 1 : 0; }
 
+  int loaded_width() const { return tiling_.takes_halves() ? 8 : 4; }
+  int rows_together() const { return tiling_.form == TileForm::Thirds ? 2 : 1; }
+
+  // On open fragments a quad's stores lie side by side, and 16 bytes each suit memory best.
+  int stored_width(const KernelWriter& kernel) const {
+    const bool octets = tiling_.form == TileForm::Direct && tiling_.part_columns % 32 == 0 &&
+                        bit_width(kernel.stored_dtype()) <= 16;
+    return octets || tiling_.form == TileForm::Matrix ? 8 : 4;
+  }
+
   void set_units(KernelWriter& kernel) const {
     const int unit = tiling_.matrix_units() ? kernel.target().matrix_tile : 4;
     kernel.set_type("T", compute_type(kernel.node().dtype));
@@ -107,9 +113,12 @@ class TiledProduct : public Kernel {
     use_open_fragments(kernel, tiling_.form == TileForm::Thirds, spare_vectors(tiling_, target));
     kernel.set("ROW_UNITS", tiling_.part_rows / fragment_rows(target));
     kernel.set("COLUMN_UNITS", tiling_.part_columns / kFragmentColumns);
-    kernel.set("STAGGERED", static_cast<int>(tiling_.parts() > 4));
-    kernel.set("STAGE", stage_vectors(tiling_));
-    kernel.set("CHUNKS", tiling_.depth / kChunk);
+    kernel.set("STAGED", static_cast<int>(tiling_.shares_rows()));
+    kernel.set("CHUNKS", tiling_.depth / (4 * loaded_width()));
+    kernel.set("A_TOGETHER", rows_together());
+    kernel.set("STORED", stored_width(kernel));
+    kernel.set("STORES", tiling_.part_columns / 4 / stored_width(kernel));
+    kernel.set("STORES_OCTETS", static_cast<int>(stored_width(kernel) == 8));
     kernel.set("LINES_EACH", 2 * kFragmentColumns / fragment_rows(target));
   }
 
@@ -122,7 +131,7 @@ class TiledProduct : public Kernel {
 
   void write_store(KernelWriter& kernel, const Dim& row_tiles, const Dim& column_tiles) const {
     const ProductSizes sizes = computed_sizes(kernel.node());
-    const int width = tiling_.form == TileForm::Matrix ? 8 : 4;
+    const int width = stored_width(kernel);
     const Signature result{{sizes.batch, row_tiles * tiling_.rows,
                             (column_tiles + slack()) * (tiling_.columns / width)},
                            compute_type(kernel.node().dtype),
@@ -142,8 +151,7 @@ class TiledProduct : public Kernel {
     const bool is_a = operand == 0;
     const bool along_depth =
         tiling_.open_fragments() || grouped_ || lies_along_depth(kernel, operand);
-    const int width = tiling_.takes_halves() ? 8 : 4;
-    const bool direct = !is_a && tiling_.form == TileForm::Direct;
+    const int width = loaded_width();
     const int lines = along_depth ? tile : tiling_.depth;
     const int vectors = (along_depth ? tiling_.depth : tile) / width;
     const Signature signature{{sizes.batch, ceil_div(size, tile) + slack(),
@@ -162,13 +170,12 @@ class TiledProduct : public Kernel {
       kernel.function(name, signature, compute_type(kernel.node().dtype), width, element);
     }
     kernel.split_off_fetches();
-    const int in_turn =
-        tiling_.threads(kernel.target()) * (tiling_.form == TileForm::Thirds ? 2 : 1);
+    const int in_turn = tiling_.threads(kernel.target()) * rows_together();
     const std::string prefix = is_a ? "A_" : "B_";
     kernel.set(prefix + "ALONG_DEPTH", static_cast<int>(along_depth));
     kernel.set(prefix + "LINES", lines);
     kernel.set(prefix + "VECTORS", vectors);
-    kernel.set(prefix + "LOADS", direct ? 0 : ceil_div(lines * vectors, in_turn));
+    kernel.set(prefix + "LOADS", ceil_div(lines * vectors, in_turn));
   }
 
   Tiling tiling_;
@@ -178,9 +185,9 @@ class TiledProduct : public Kernel {
 }  // namespace
 
 int Tiling::workgroup_bytes(const Target& target) const {
-  if (form == TileForm::Thirds) return 2 * 3 * (rows + columns) * depth * 2;
-  if (form == TileForm::Direct)
-    return 16 * (2 * stage_vectors(*this) + spare_vectors(*this, target));
+  const int spare = 16 * spare_vectors(*this, target);
+  if (form == TileForm::Thirds) return 2 * 3 * rows * depth * 2 + spare;
+  if (form == TileForm::Direct) return (shares_rows() ? rows * (2 * depth * 2 + 16) : 16) + spare;
   const int operands = (rows + columns) * depth;
   const int lines = std::max(rows, depth) + std::max(columns, depth);
   const int tiles = operands * (matrix_units() ? 2 : 4) + 16 * lines;

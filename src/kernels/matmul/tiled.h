@@ -8,8 +8,8 @@ namespace fuselage {
 enum class TileForm : uint8_t {
   Plain,
   Matrix,  // f16 on matrix units
-  Direct,  // the same on open fragments, for few rows times weights
-  Thirds,  // f32 as three bf16 each, on open fragments
+  Direct,  // the same on open fragments, whose operands should lie along the depth
+  Thirds,  // f32 as three bf16 each, likewise
 };
 
 // How a product is shared out. A workgroup computes `rows` x `columns`, `depth` at a time.
@@ -28,6 +28,7 @@ struct Tiling {
   bool matrix_units() const { return form != TileForm::Plain; }
   bool takes_halves() const { return matrix_units() && form != TileForm::Thirds; }
   bool open_fragments() const { return matrix_units() && form != TileForm::Matrix; }
+  bool shares_rows() const { return columns > part_columns; }  // between its parts
   int parts() const { return rows / part_rows * (columns / part_columns); }
   int threads(const Target& target) const {
     return parts() * slices * (matrix_units() ? target.subgroup_size : 1);

@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "kernels/fragments.h"
-#include "kernels/quantized/matvec.h"
+#include "kernels/quantized/accessors.h"
 
 namespace fuselage {
 namespace {
@@ -20,8 +20,9 @@ class FewRowsProduct : public Kernel {
       : format_(format), tiling_(tiling) {}
 
   std::string describe() const override {
-    return fmt::format("few rows {} bits, blocks of {}, {} rows, {} units, {} parts", format_.bits,
-                       format_.block_size, tiling_.rows, tiling_.units, tiling_.parts);
+    return fmt::format("few rows {} bits, blocks of {}, {} rows, {} units, {} parts{}",
+                       format_.bits, format_.block_size, tiling_.rows, tiling_.units, tiling_.parts,
+                       format_.normalizes ? ", normalising" : "");
   }
   std::optional<Hash> settings() const override { return Hash().add(describe()); }
 
@@ -39,32 +40,11 @@ class FewRowsProduct : public Kernel {
     const Dim padded_columns = column_tiles * tiling_.columns(target);
     const Dim padded_chunks = passes * kQuad * tiling_.parts;
 
-    for (int octet = 0; octet < chunk / 8; ++octet) {
-      kernel.packed_halves(fmt::format("input{}", octet), {{padded_rows, padded_chunks}},
-                           [&](const Index& p, int lane) {
-                             const Expr k = p[1] * chunk + code_at(octet * 8 + lane);
-                             return kernel.read(kInput, {p[0], k}, (p[0] < rows) & (k < depth));
-                           });
-    }
-    const int words = chunk * format_.bits / 32;
-    const Signature place{{padded_columns, chunks}};
-    kernel.function("load_words", place, Type::U32, 8, [&](const Index& p, int lane) {
-      if (lane >= words) return zero(Type::U32);
-      return kernel.read(kWords, {min(p[0], columns - 1), p[1] * words + lane});
-    });
-    kernel.function("block", place, Type::F32, 2, [&](const Index& p, int lane) {
-      return kernel.read(lane == 0 ? kScale : kZero,
-                         {min(p[0], columns - 1), p[1] / (format_.block_size / chunk)});
-    });
-    kernel.split_off_fetches();
-    const Signature sums{{padded_rows, padded_columns / 2}, Type::F32, 2};
-    kernel.store("store", sums, 2, [&](const Index& p, int lane) {
-      const Expr column = p[1] * 2 + lane;
-      return Element{p[0] * columns + column, sums.value(lane), (p[0] < rows) & (column < columns)};
-    });
+    write_inputs(kernel, {{padded_rows, padded_chunks}, Type::F32, 1});
+    write_weight_loaders(kernel, format_, {{padded_columns, chunks}});
+    write_pair_store(kernel, padded_rows, padded_columns);
 
     use_open_fragments(kernel, false, vectors_for_imitation(tiling_, target));
-    kernel.set("BITS", format_.bits);
     kernel.set("OCTETS", chunk / 8);
     kernel.set("ROWS", tiling_.rows);
     kernel.set("HALVES", tiling_.rows / 8);
@@ -78,6 +58,30 @@ class FewRowsProduct : public Kernel {
   }
 
  private:
+  // Each octet of a chunk as it is multiplied, given its row's factor, and the chunk's squares.
+  void write_inputs(KernelWriter& kernel, const Signature& at) const {
+    const Shape& extents = kernel.operand(kInput).extents;
+    const int chunk = matvec_chunk(format_);
+    const auto read = [&](int operand, const Index& p, int position) {
+      const Expr k = p[1] * chunk + position;
+      return kernel.read(operand, {p[0], k}, (p[0] < extents[0]) & (k < extents[1]));
+    };
+    for (int octet = 0; octet < chunk / 8; ++octet) {
+      kernel.packed_halves(fmt::format("input{}", octet), at, [&](const Index& p, int lane) {
+        const int position = code_at(octet * 8 + lane);
+        const Expr x = read(kInput, p, position);
+        return format_.normalizes ? x * at.value(0) * read(kGain, p, position) : x;
+      });
+    }
+    if (!format_.normalizes) return;
+    kernel.function("squares", {at.extents}, Type::F32, 4, [&](const Index& p, int lane) {
+      Expr total = 0.0F;
+      for (int position = lane; position < chunk; position += 4)
+        total = total + read(kInput, p, position) * read(kInput, p, position);
+      return total;
+    });
+  }
+
   // Which code of a chunk is decoded in that position: a pair comes from both halves of a word.
   int code_at(int position) const {
     const int per_word = 32 / format_.bits;
@@ -92,8 +96,8 @@ class FewRowsProduct : public Kernel {
 
 int FewRowsTiling::columns(const Target& target) const { return units * fragment_rows(target); }
 
-int64_t FewRowsTiling::workgroup_bytes(const Target& target) const {
-  return int64_t{parts} * rows * (columns(target) + 4) * 4 +
+int64_t FewRowsTiling::workgroup_bytes(const Node& product, const Target& target) const {
+  return int64_t{parts} * rows * (matrix_count(product) * (columns(target) + 4) + 1) * 4 +
          16 * (1 + vectors_for_imitation(*this, target));
 }
 

@@ -14,10 +14,10 @@ struct FewRowsTiling {
   int parts;  // its subgroups, which share out the depth
 
   int columns(const Target& target) const;
-  int64_t workgroup_bytes(const Target& target) const;
+  int64_t workgroup_bytes(const Node& product, const Target& target) const;
 };
 
-// For one matrix and no normalisation, in f16.
+// For f16.
 KernelPtr few_rows_kernel(const QuantizedProduct& format, const FewRowsTiling& tiling);
 
 }  // namespace fuselage

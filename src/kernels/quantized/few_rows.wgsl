@@ -7,7 +7,10 @@ const WIDTH = ${UNITS} * TALL;
 // Padded, against bank conflicts.
 const STRIDE = WIDTH + 4;
 const PAIRS = 16u / ${BITS};
-var<workgroup> partial: array<f32, ${PARTS} * ${ROWS} * STRIDE>;
+var<workgroup> partial: array<f32, ${MATRICES} * ${PARTS} * ${ROWS} * STRIDE>;
+#if NORMALIZES
+var<workgroup> partial_squares: array<f32, ${PARTS} * ${ROWS}>;
+#end
 
 // A code from each half of the word. It stays where it is in its byte, under an exponent that gives
 // its lowest bit the value 1, so only the scale rounds.
@@ -32,11 +35,35 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
   let first_column = group / ${ROW_TILES} * WIDTH;
   let column = first_column + lane / 4;
   let own = part * 4 + lane % 4;
+#repeat m MATRICES
 #repeat u UNITS
-  var sum${u} = Sum();
+  var sum${m}_${u} = Sum();
 #repeat r 2
-  var words${u}_${r} = load_words(column + (${u} * 2 + ${r}) * QUADS, min(own, ${CHUNKS} - 1));
-  var block${u}_${r} = fetch_block(column + (${u} * 2 + ${r}) * QUADS, min(own, ${CHUNKS} - 1));
+  var words${m}_${u}_${r} = load_words${m}(column + (${u} * 2 + ${r}) * QUADS, min(own, ${CHUNKS} - 1));
+  var block${m}_${u}_${r} = fetch_block${m}(column + (${u} * 2 + ${r}) * QUADS, min(own, ${CHUNKS} - 1));
+#end
+#end
+#end
+
+  // The input is rounded to halves, so it must be normalised first, while the weights are on their way.
+#repeat l LINES
+  let row${l} = ${l} * QUADS + lane / 4;
+  var factor${l} = 0.0;
+#if NORMALIZES
+  for (var turn = 0u; turn < ${PASSES}; turn++) {
+    factor${l} += dot(squares(first_row + row${l}, turn * ${PARTS} * 4 + own), vec4(1.0));
+  }
+  factor${l} += subgroupShuffleXor(factor${l}, 1u);
+  factor${l} += subgroupShuffleXor(factor${l}, 2u);
+  if (lane % 4 == 0) {
+    partial_squares[part * ${ROWS} + row${l}] = factor${l};
+  }
+  workgroupBarrier();
+  factor${l} = 0.0;
+#repeat p PARTS
+  factor${l} += partial_squares[${p} * ${ROWS} + row${l}];
+#end
+  factor${l} = norm_factor(factor${l});
 #end
 #end
 
@@ -45,43 +72,49 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
 #repeat o OCTETS
     var lines${o} = Lines();
 #repeat l LINES
-    lines${o}[${l}] = input${o}(first_row + ${l} * QUADS + lane / 4, chunk);
+    lines${o}[${l}] = input${o}(first_row + row${l}, chunk, factor${l});
 #end
 #end
     let coming = min(min(turn + 1, ${PASSES} - 1) * ${PARTS} * 4 + own, ${CHUNKS} - 1);
+#repeat m MATRICES
 #repeat u UNITS
 #repeat r 2
-    let codes${u}_${r} = words${u}_${r};
-    let factors${u}_${r} = vec2<f16>(block(column + (${u} * 2 + ${r}) * QUADS, min(chunk, ${CHUNKS} - 1), block${u}_${r}));
-    words${u}_${r} = load_words(column + (${u} * 2 + ${r}) * QUADS, coming);
-    block${u}_${r} = fetch_block(column + (${u} * 2 + ${r}) * QUADS, coming);
+    let codes${m}_${u}_${r} = words${m}_${u}_${r};
+    let factors${m}_${u}_${r} = vec2<f16>(block${m}(column + (${u} * 2 + ${r}) * QUADS, min(chunk, ${CHUNKS} - 1), block${m}_${u}_${r}));
+    words${m}_${u}_${r} = load_words${m}(column + (${u} * 2 + ${r}) * QUADS, coming);
+    block${m}_${u}_${r} = fetch_block${m}(column + (${u} * 2 + ${r}) * QUADS, coming);
+#end
 #end
 #end
 #repeat o OCTETS
     let right${o} = right_lines_of(lines${o}, part, lane);
 #repeat s 2
+#repeat m MATRICES
 #repeat u UNITS
     {
       var weights = vec4<u32>();
 #repeat p 2
       const PAIR${p} = ${o}u * 4 + ${s} * 2 + ${p};
 #repeat r 2
-      weights[${p} * 2 + ${r}] = weight_pair(codes${u}_${r}[PAIR${p} / PAIRS / 4][PAIR${p} / PAIRS % 4], PAIR${p} % PAIRS, factors${u}_${r});
+      weights[${p} * 2 + ${r}] = weight_pair(codes${m}_${u}_${r}[PAIR${p} / PAIRS / 4][PAIR${p} / PAIRS % 4], PAIR${p} % PAIRS, factors${m}_${u}_${r});
 #end
 #end
-      sum${u} = multiply_add(left_of(weights), right_step(right${o}, ${s}), sum${u}, lane);
+      sum${m}_${u} = multiply_add(left_of(weights), right_step(right${o}, ${s}), sum${m}_${u}, lane);
     }
+#end
 #end
 #end
 #end
   }
 
+#repeat m MATRICES
 #repeat u UNITS
-  let total${u} = rows_of(sum${u});
+  let total${m}_${u} = rows_of(sum${m}_${u});
 #repeat r 2
 #repeat h HALVES
 #repeat side 2
-  partial[(part * ${ROWS} + ${h} * 8 + lane % 4 * 2 + ${side}) * STRIDE + (${u} * 2 + ${r}) * QUADS + lane / 4] = total${u}[${r}][${h} * 2 + ${side}];
+  partial[((${m} * ${PARTS} + part) * ${ROWS} + ${h} * 8 + lane % 4 * 2 + ${side}) * STRIDE + (${u} * 2 + ${r}) * QUADS + lane / 4] = total${m}_${u}[${r}][${h} * 2 + ${side}];
+#end
 #end
 #end
 #end
@@ -89,10 +122,14 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
   workgroupBarrier();
   for (var item = thread; item < ${ROWS} * WIDTH / 2; item += ${PARTS} * ${SUBGROUP}) {
     let at = item / (WIDTH / 2) * STRIDE + item % (WIDTH / 2) * 2;
-    var total = vec2<f32>();
+    var totals = vec4<f32>();
+#repeat m MATRICES
+#repeat side 2
 #repeat p PARTS
-    total += vec2(partial[at + ${p} * ${ROWS} * STRIDE], partial[at + ${p} * ${ROWS} * STRIDE + 1]);
+    totals[${m} * 2 + ${side}] += partial[at + (${m} * ${PARTS} + ${p}) * ${ROWS} * STRIDE + ${side}];
 #end
-    store(first_row + item / (WIDTH / 2), first_column / 2 + item % (WIDTH / 2), total);
+#end
+#end
+    store(first_row + item / (WIDTH / 2), first_column / 2 + item % (WIDTH / 2), totals);
   }
 }

@@ -4,7 +4,6 @@
 
 #include "base/error.h"
 #include "graph/views.h"
-#include "kernels/writer.h"
 
 namespace fuselage {
 namespace {
@@ -28,7 +27,6 @@ class QuantizedVectorProduct : public Kernel {
     const Dim rows = kernel.node().shape[0];
     const Dim columns = kernel.node().shape[1];
     const Dim depth = kernel.operand(kInput).extents[1];
-    const int matrices = matrix_count(kernel.node());
     const int64_t chunks = ceil_div(depth, chunk()).pin();
     const Teams& teams = teams_;
     const int pass_octets = teams.lanes * teams.steps * chunk() / 8;
@@ -46,21 +44,9 @@ class QuantizedVectorProduct : public Kernel {
                       });
       kernel.split_off_fetches();
     }
-    for (int matrix = 0; matrix < matrices; ++matrix)
-      write_loaders(kernel, matrix, {{padded_columns, chunks}});
-    const Signature squares{{}, Type::F32, 1};
-    kernel.function("norm_factor", squares, Type::F32, 1, [&](const Index&, int) {
-      return kernel.read(kFactor, {}, true, {squares.value(0)});
-    });
-    const Signature sums{{padded_rows, padded_columns / 2}, Type::F32, 4};
-    kernel.store("store", sums, 2, [&](const Index& p, int lane) {
-      const Expr column = p[1] * 2 + lane;
-      return Element{p[0] * columns + column,
-                     kernel.read(kResult, {}, true, {sums.value(lane), sums.value(2 + lane)}),
-                     (p[0] < rows) & (column < columns)};
-    });
+    write_weight_loaders(kernel, format_, {{padded_columns, chunks}});
+    write_pair_store(kernel, padded_rows, padded_columns);
 
-    kernel.set("BITS", format_.bits);
     kernel.set("NIBBLES", static_cast<int>(format_.bits == 4));
     kernel.set("INTEGERS", static_cast<int>(teams_.integers));
     kernel.set("CHUNKS", chunks);
@@ -75,32 +61,12 @@ class QuantizedVectorProduct : public Kernel {
     kernel.set("SHUFFLES", std::countr_zero(static_cast<unsigned>(teams.subgroup)));
     kernel.set("ROWS", teams.rows);
     kernel.set("COLUMNS", teams.columns);
-    kernel.set("MATRICES", matrices);
     kernel.set("ROW_TEAMS", row_teams);
-    kernel.set("NORMALIZES", static_cast<int>(format_.normalizes));
     kernel.launch("quantized/matvec.wgsl", row_teams * column_groups);
   }
 
  private:
   int chunk() const { return matvec_chunk(format_); }
-
-  void write_loaders(KernelWriter& kernel, int matrix, const Signature& at) const {
-    const Dim last_column = kernel.node().shape[1] - 1;
-    const int shift = matrix * kOperandsPerMatrix;
-    const int words = chunk() * format_.bits / 32;
-    // Always 8 lanes, so that the template can index every case alike.
-    kernel.function(
-        fmt::format("load_words{}", matrix), at, Type::U32, 8, [&](const Index& p, int lane) {
-          if (lane >= words) return zero(Type::U32);
-          return kernel.read(kWords + shift, {min(p[0], last_column), p[1] * words + lane});
-        });
-    kernel.function(
-        fmt::format("block{}", matrix), at, Type::F32, 2, [&](const Index& p, int lane) {
-          return kernel.read((lane == 0 ? kScale : kZero) + shift,
-                             {min(p[0], last_column), p[1] / (format_.block_size / chunk())});
-        });
-    kernel.split_off_fetches();
-  }
 
   QuantizedProduct format_;
   Teams teams_;

@@ -2,10 +2,7 @@
 // workgroup sees whole rows of the input, so it can also normalise them.
 #pragma once
 
-#include <algorithm>
-
-#include "kernels/kernel.h"
-#include "primitives/quantized.h"
+#include "kernels/quantized/accessors.h"
 
 namespace fuselage {
 
@@ -22,11 +19,6 @@ struct Teams {
   int width() const { return threads / lanes * columns; }
   int64_t workgroup_bytes(const Node& product) const;
 };
-
-// The codes that a thread takes from a column in one step.
-inline int matvec_chunk(const QuantizedProduct& format) {
-  return static_cast<int>(std::min<int64_t>(format.block_size, 32));
-}
 
 KernelPtr matvec_kernel(const QuantizedProduct& format, const Teams& teams);
 

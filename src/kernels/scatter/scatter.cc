@@ -31,6 +31,7 @@ struct ScatterEach : Kernel {
   std::string describe() const override {
     return scatter.describe() + (atomic_add ? ", atomic add" : "");
   }
+  std::optional<Hash> settings() const override { return Hash().add(describe()); }
   bool takes_epilogue() const override { return false; }
   bool is_repeatable() const override { return scatter.distinct_rows; }
   void generate(KernelWriter& kernel) const override {
