@@ -2,12 +2,9 @@
 
 #include <algorithm>
 
-#include "base/parallel.h"
-
 namespace fuselage::ep {
 namespace {
 
-constexpr uint64_t kPieceBytes = uint64_t{1} << 20;
 // One thread copies from the system's cache more slowly than the bus takes it. But a model may have
 // a file for each weight, and a process only so many open.
 constexpr uint64_t kBytesForEachReader = uint64_t{8} << 20;
@@ -32,20 +29,6 @@ DataFile::DataFile(const std::filesystem::path& path)
 }
 
 bool DataFile::read(uint64_t offset, std::span<std::byte> bytes) {
-  if (bytes.size() <= 2 * kPieceBytes) return read_piece(offset, bytes);
-  std::atomic<bool> whole = true;
-  in_parallel((bytes.size() + kPieceBytes - 1) / kPieceBytes, readers_.size() / 2, [&] {
-    return [&](size_t piece) {
-      const auto rest = bytes.subspan(piece * kPieceBytes);
-      if (!read_piece(offset + piece * kPieceBytes,
-                      rest.first(std::min<uint64_t>(rest.size(), kPieceBytes))))
-        whole = false;
-    };
-  });
-  return whole;
-}
-
-bool DataFile::read_piece(uint64_t offset, std::span<std::byte> bytes) {
   auto reader = std::ranges::find_if(
       readers_, [](Reader& idle) { return idle.stream.is_open() && idle.mutex.try_lock(); });
   if (reader == readers_.end()) (reader = readers_.begin())->mutex.lock();

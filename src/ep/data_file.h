@@ -29,8 +29,6 @@ class DataFile {
     std::ifstream stream;
   };
 
-  bool read_piece(uint64_t offset, std::span<std::byte> bytes);
-
   uint64_t size_;
   Hash identity_;
   std::vector<Reader> readers_;

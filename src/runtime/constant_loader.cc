@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/parallel.h"
 #include "runtime/dispatch.h"
 
 namespace fuselage {
@@ -11,7 +12,10 @@ namespace {
 constexpr uint64_t kBindingAlignment = 256;  // the most that WebGPU lets a device ask for
 // Larger buffers would save nothing more, and are harder to find room for.
 constexpr int64_t kPackBytes = int64_t{256} << 20;
-constexpr uint64_t kUploadChunk = uint64_t{8} << 20;
+constexpr uint64_t kSourceBytes = uint64_t{16} << 20;
+constexpr uint64_t kUploadChunk = uint64_t{4} << 20;
+constexpr uint64_t kReadPiece = uint64_t{1} << 20;
+constexpr size_t kMostReaders = 4;
 // Buffers that only fed a setup step are freed once the GPU has caught up.
 constexpr int64_t kBytesBetweenWaits = int64_t{8} << 20;
 
@@ -131,32 +135,69 @@ void ConstantLoader::read(const PlanConstant& constant, uint64_t offset,
   weight->second->read(offset, into);
 }
 
-// Fills a whole buffer, a chunk at a time, however its constants divide it.
+// The bytes of a buffer from `start` on, however its constants divide them.
+void ConstantLoader::read_piece(std::span<const size_t> neighbours, uint64_t start,
+                                std::span<std::byte> piece) const {
+  const uint64_t end = start + piece.size();
+  for (const size_t i : neighbours) {
+    const uint64_t offset = places_[i]->offset;
+    const auto part = [&](uint64_t from, uint64_t to) {
+      from = std::clamp(offset + from, start, end);
+      return piece.subspan(from - start, std::clamp(offset + to, start, end) - from);
+    };
+    if (const auto data = part(0, constants_[i].bytes); !data.empty())
+      read(constants_[i], std::max(start, offset) - offset, data);
+    std::ranges::fill(part(constants_[i].bytes, places_[i]->size), std::byte{0});
+  }
+}
+
+// Fills a whole buffer. One thread reads more slowly than the bus takes it, so several read the
+// next chunk while this one goes up.
 void ConstantLoader::upload(std::span<const size_t> neighbours) {
   const gpu::Buffer& buffer = *places_[neighbours.front()]->buffer;
-  chunk_.resize(std::max<size_t>(chunk_.size(), std::min(kUploadChunk, buffer.capacity)));
-  for (uint64_t start = 0; start < buffer.capacity; start += kUploadChunk) {
-    const auto chunk = std::span(chunk_).first(std::min(kUploadChunk, buffer.capacity - start));
-    const uint64_t end = start + chunk.size();
-    for (const size_t i : neighbours) {
-      const uint64_t offset = places_[i]->offset;
-      const auto part = [&](uint64_t from, uint64_t to) {
-        from = std::clamp(offset + from, start, end);
-        return chunk.subspan(from - start, std::clamp(offset + to, start, end) - from);
+  const auto read_chunk = [&](uint64_t start) {
+    std::vector<std::byte>& chunk = chunks_[start / kUploadChunk % chunks_.size()];
+    const uint64_t size = std::min(kUploadChunk, buffer.capacity - start);
+    chunk.resize(std::max<size_t>(chunk.size(), size));
+    in_parallel((size + kReadPiece - 1) / kReadPiece, kMostReaders, [&] {
+      return [&](size_t piece) {
+        const uint64_t at = piece * kReadPiece;
+        read_piece(neighbours, start + at,
+                   std::span(chunk).subspan(at, std::min(kReadPiece, size - at)));
       };
-      if (const auto data = part(0, constants_[i].bytes); !data.empty())
-        read(constants_[i], std::max(start, offset) - offset, data);
-      std::ranges::fill(part(constants_[i].bytes, places_[i]->size), std::byte{0});
-    }
-    device_.write(buffer, start, chunk);
+    });
+    return std::span(chunk).first(size);
+  };
+  std::span<const std::byte> ready = read_chunk(0);
+  for (uint64_t start = 0; !ready.empty(); start += kUploadChunk) {
+    std::future<std::span<std::byte>> next;
+    if (start + kUploadChunk < buffer.capacity)
+      next = std::async(std::launch::async, read_chunk, start + kUploadChunk);
+    device_.write(buffer, start, ready);
+    ready = next.valid() ? next.get() : std::span<std::byte>();
   }
+}
+
+// It and those after it that only feed setup steps, as many as go up together.
+std::vector<size_t> ConstantLoader::sources_from(size_t first) const {
+  std::vector<size_t> sources = {first};
+  // A limit on memory may have no room for more.
+  if (constants_[first].setup || context_.allowance) return sources;
+  uint64_t bytes = room_for(constants_[first]);
+  for (auto next = std::ranges::upper_bound(missing_, first); next != missing_.end(); ++next) {
+    if (constants_[*next].setup || places_[*next] || readers_[*next] == 0) continue;
+    bytes += room_for(constants_[*next]);
+    if (bytes > std::min<uint64_t>(kSourceBytes, target_.max_buffer_bytes)) break;
+    sources.push_back(*next);
+  }
+  return sources;
 }
 
 void ConstantLoader::compute(size_t index, const gpu::Pipeline& pipeline) {
   const Step& step = *constants_[index].setup;
   std::vector<gpu::Binding> bindings;
   for (const Resource& resource : step.bindings) {
-    if (const size_t i = resource.index; !places_[i]) place_together({&i, 1});
+    if (!places_[resource.index]) place_together(sources_from(resource.index));
     bindings.push_back(page_of(*places_[resource.index], resource.page, target_));
   }
   std::vector<int32_t> parameters;

@@ -1,6 +1,8 @@
 // Puts a plan's constants on the GPU, packed into few buffers.
 #pragma once
 
+#include <array>
+
 #include "compile/plan.h"
 #include "runtime/weight_store.h"
 
@@ -31,6 +33,9 @@ class ConstantLoader {
   std::vector<std::vector<size_t>> group_missing() const;
   void place_together(std::span<const size_t> indices);
   void read(const PlanConstant& constant, uint64_t offset, std::span<std::byte> into) const;
+  void read_piece(std::span<const size_t> neighbours, uint64_t start,
+                  std::span<std::byte> piece) const;
+  std::vector<size_t> sources_from(size_t first) const;
   void upload(std::span<const size_t> neighbours);
   void compute(size_t index, const gpu::Pipeline& pipeline);
 
@@ -42,7 +47,7 @@ class ConstantLoader {
   std::vector<ConstantPtr> places_;
   std::vector<int> readers_;     // setup steps that have yet to read each constant
   std::vector<size_t> missing_;  // those that are needed and not in the cache, in the plan's order
-  std::vector<std::byte> chunk_;
+  std::array<std::vector<std::byte>, 2> chunks_;
   int64_t unwaited_ = 0;
 };
 

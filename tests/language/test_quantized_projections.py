@@ -147,9 +147,10 @@ def test_rows_too_many_for_one_binding_share_the_weights_too():
 def test_only_the_joined_weights_stay_on_the_gpu():
     nodes, weights = layers(dict.fromkeys("qkv", 1024), depth=1024, zeros="qkv")
     inputs = {"x": random(1, 1024)}
-    earlier = check(node("Neg", "x"), inputs)
+    large = {"x": random(1 << 20)}  # so that the device has its buffers for uploads
+    earlier = check(node("Neg", "x"), large)
     gc.collect()
-    earlier.run(inputs)
+    earlier.run(large)
     before = earlier.counters()["bytes_held"]
     session = check([*nodes, CONCAT], inputs, weights)
     assert session.cost_of(inputs)["dispatches"] == 2
