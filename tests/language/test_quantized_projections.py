@@ -115,9 +115,10 @@ def test_a_gate_keeps_its_pair():
 
 def uploaded_by(model, row_counts, depth, **options):
     """The bytes that a session uploads, beside its inputs."""
-    inputs = {"x": random(1)}
-    earlier = check(node("Neg", "x"), inputs)
-    before = earlier.counters()["bytes_uploaded"]
+    # The device checks its driver once for each kind of kernel, which uploads something too.
+    Session(model, **options).run({"x": random(1, row_counts[0], depth)})
+    gc.collect()
+    before = check(node("Neg", "x"), {"x": random(1)}).counters()["bytes_uploaded"]
     session = Session(model, poisonBuffers="0", **options)
     for rows in row_counts:
         inputs = {"x": random(1, rows, depth)}
