@@ -239,10 +239,12 @@ Claim claim_nodes(const OrtGraph* graph, OrtEpGraphSupportInfo* support, const O
     for (const std::string& output : placed[i].outputs) {
       if (placed[i].gpu > 0) claim.later_gpus[output] = placed[i].gpu;
     }
+    const auto id = get<size_t>(api().Node_GetId, nodes[i]);
+    if (is_assigned(nodes[i])) claim.taken.insert(id);
     if (placed[i].place == PlacedNode::Place::Kernel)
       check(ep_api().EpGraphSupportInfo_AddSingleNode(support, nodes[i]));
     if (placed[i].reason.empty()) continue;
-    claim.declined.push_back({get<const char*>(api().Node_GetName, nodes[i]),
+    claim.declined.push_back({id, get<const char*>(api().Node_GetName, nodes[i]),
                               get<const char*>(api().Node_GetOperatorType, nodes[i]),
                               placed[i].reason});
   }

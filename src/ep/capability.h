@@ -13,6 +13,7 @@ namespace fuselage::ep {
 
 struct Claim {
   std::vector<DeclinedNode> declined;
+  std::set<size_t> taken;             // the ids of nodes that had a provider already
   std::set<std::string> host_values;  // partitions must make these in host memory
   std::string refusal;                // if set, the session cannot work, and Compile must say so
   std::map<std::string, size_t> later_gpus;  // by value, for those not made on the session's first

@@ -122,7 +122,7 @@ void Provider::claim(const OrtGraph* graph, OrtEpGraphSupportInfo* support) {
   if (!in_subgraph_) adapters_.learn_inputs(graph);
   claim_ = claim_nodes(graph, support, options_, supplied_, spreader_);
   if (options_.context.write && !in_subgraph_) subgraph_weights_ = subgraph_weights_of(graph);
-  for (const auto& [node, op, reason] : claim_.declined) {
+  for (const auto& [id, node, op, reason] : claim_.declined) {
     logger_.info(fmt::format("{} node \"{}\" is not claimed: {}", op, node, reason));
   }
   if (claim_.bytes_without_room > 0 && !std::exchange(warned_of_room_, true)) {
@@ -132,7 +132,7 @@ void Provider::claim(const OrtGraph* graph, OrtEpGraphSupportInfo* support) {
         options_.memory_limit > 0 ? "the GPU memory that gpuMemoryLimit or gpu_mem_limit allows"
                                   : "the driver's budget of GPU memory"));
   }
-  report_.set_declined(graph_key(graph), claim_.declined);
+  report_.set_declined(graph_key(graph), claim_.declined, claim_.taken);
 }
 
 void Provider::compile(std::span<const OrtGraph*> graphs, const OrtNode** fused_nodes,

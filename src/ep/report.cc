@@ -71,9 +71,12 @@ Report::Report(std::filesystem::path file, const gpu::Adapter& adapter, size_t d
   write();
 }
 
-void Report::set_declined(const std::string& graph, std::vector<DeclinedNode> nodes) {
+void Report::set_declined(const std::string& graph, const std::vector<DeclinedNode>& nodes,
+                          const std::set<size_t>& taken) {
   const std::lock_guard lock(mutex_);
-  declined_[graph] = std::move(nodes);
+  std::vector<DeclinedNode>& declined = declined_[graph];
+  std::erase_if(declined, [&](const DeclinedNode& node) { return !taken.contains(node.id); });
+  declined.insert(declined.end(), nodes.begin(), nodes.end());
   write();
 }
 

@@ -17,6 +17,7 @@
 namespace fuselage::ep {
 
 struct DeclinedNode {
+  size_t id;  // in its graph
   std::string node;
   std::string op;
   std::string reason;
@@ -30,8 +31,10 @@ class Report {
 
   const std::shared_ptr<ProgramCounters>& program_counters() const { return program_counters_; }
 
-  // Replaces what was said about this graph before: function nodes may since have been inlined.
-  void set_declined(const std::string& graph, std::vector<DeclinedNode> nodes);
+  // A graph is offered again once its functions are inlined. What was said about it before then
+  // holds only for the nodes that another provider has `taken`.
+  void set_declined(const std::string& graph, const std::vector<DeclinedNode>& nodes,
+                    const std::set<size_t>& taken);
   void set_tuning(const Rates& rates);
   void add_partition(size_t nodes, size_t device_id);
   void add_run(RunSummary run);

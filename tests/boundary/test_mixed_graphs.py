@@ -122,7 +122,13 @@ def control_flow_in_sequence_map_needs_expanding_first():
 
 
 def functions_are_inlined_early_or_late():
-    model = parse(f"""{HEAD} => (float[2,3] y) {{ a = local.Choose(c, x) y = local.Twice(a) }}
+    model = parse(f"""{HEAD} => (float[2,3] y) {{
+            a = local.Choose(c, x)
+            b = local.Twice(a)
+            wide = Cast<to = 11>(b)
+            square = Mul(wide, wide)
+            y = Cast<to = 1>(square)
+        }}
         <domain: "local", opset_import: ["": 21]>
         Twice (a) => (b) {{ b = Add(a, a) }}
         <domain: "local", opset_import: ["": 21, "local": 1]>
@@ -135,7 +141,8 @@ def functions_are_inlined_early_or_late():
         def configure(settings, late=late):
             settings.add_session_config_entry("session.disable_aot_function_inlining", late)
 
-        assert agree(model.SerializeToString(), *FEEDS, configure=configure).declined() == []
+        ours = agree(model.SerializeToString(), *FEEDS, configure=configure)
+        assert ours.declined() == ["Cast", "Mul"]
 
 
 @pytest.mark.parametrize(
