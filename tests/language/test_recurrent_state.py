@@ -54,6 +54,14 @@ def test_prompts_of_several_chunks(device):
     assert session.counters()["plans_built"] <= 2
 
 
+def test_the_head_size_may_be_open():
+    shapes = {"q": [2, 5, "depth"], "k": [2, 5, "depth"], "past": [2, 2, "depth", 35]}
+    model = linear_attention(attention_inputs(5), shapes=shapes)
+    session = Session(model)
+    for depth in (40, 600):
+        assert_matches_cpu(session, model, attention_inputs(5, depth))
+
+
 def assert_window(results, run_prefix, length, window):
     """`run_prefix` gives the results of the form without a window for the first tokens."""
     assert_close(results[0], run_prefix(length)[0])
