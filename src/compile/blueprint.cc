@@ -41,6 +41,7 @@ class Draughtsman {
 
   void add_work(const Node& node) {
     key_.add(static_cast<uint64_t>(node.kind)).add(node.operands.size());
+    key_.add(node.base != nullptr);
     for (const Operand& operand : node.operands) {
       add_sizes(operand.extents);
       add_expression(operand.body);

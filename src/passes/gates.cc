@@ -29,7 +29,8 @@ Value as_gated_product(Value x) {
     if (node.kind == Node::Kind::Map && ++maps <= kMaxGateLength)
       return rewrite(inline_load(load), open);
     matches = as<QuantizedProduct>(node) != nullptr && matrix_count(node) == 1 &&
-              node.shape == x.shape() && load.same_as(Value(&node).at(at));
+              node.dtype == x.dtype() && node.shape == x.shape() &&
+              load.same_as(Value(&node).at(at));
     if (std::ranges::count(products, &node) == 0) products.push_back(&node);
     return Expr::arg(static_cast<int>(&node != products[0]), Type::F32);
   };

@@ -166,7 +166,9 @@ Value in_steps(Value fused, Selector& s) {
                       ? normalized_input(fused, s)
                       : s.graph.map(fused.dtype(), fused->operands[kInput]);
   const auto product = [&](int matrix) {
-    return beyond_eight_rows(multiply_quantized(x, matrix_of(*fused.node(), matrix)), s);
+    const Value step = multiply_quantized(x, matrix_of(*fused.node(), matrix));
+    // If the model reads this product elsewhere too, it may have its kernels already.
+    return as<QuantizedProduct>(*step.node()) != nullptr ? beyond_eight_rows(step, s) : step;
   };
   if (matrix_count(*fused.node()) == 1) return product(0);
   const Value first = s.scratch(product(0));
