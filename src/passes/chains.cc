@@ -1,10 +1,13 @@
 #include "passes/chains.h"
 
+#include "graph/math.h"
+
 namespace fuselage {
 namespace {
 
 constexpr int kMaxChainLength = 10;
 constexpr int kMaxOpenedMaps = 64;
+constexpr int kMostShownMaps = 32;
 constexpr int kMaxResultSize = 2000;
 
 // Remembers where it has been, so that maps which share their sources cost no more than a chain.
@@ -17,7 +20,9 @@ class Search {
     if (node.kind != Node::Kind::Map || steps <= failed_within_[&node]) return nullptr;
     const int64_t size = product(node.shape).typical();
     for (const Expr& load : loads_of(node)) {
-      if (product(load->node->shape).typical() != size) continue;
+      if (const int64_t other = product(load->node->shape).typical();
+          2 * other <= size || other >= 2 * size)
+        continue;
       if (const Node* found = follow(*load->node, steps - 1)) return found;
     }
     failed_within_[&node] = steps;
@@ -48,7 +53,7 @@ std::optional<Expr> in_terms_of(const Expr& body, const Node& source, const Expr
   std::function<Expr(const Expr&)> open = [&](const Expr& part) {
     if (part->op != Op::Load || !matches) return part;
     if (part->node != &source) {
-      if (part->node->id < source.id || search.follow(*part->node) == nullptr) return part;
+      if (search.follow(*part->node) == nullptr) return part;
       matches = ++opened <= kMaxOpenedMaps;
       return rewrite(inline_load(part), open);
     }
@@ -58,6 +63,20 @@ std::optional<Expr> in_terms_of(const Expr& body, const Node& source, const Expr
   };
   Expr result = rewrite(body, open);
   return matches && result->tree_size < kMaxResultSize ? std::optional(result) : std::nullopt;
+}
+
+Expr with_maps_opened(const Expr& body) {
+  int count = 0;
+  std::function<Expr(const Expr&)> open = [&](const Expr& part) {
+    const bool is_map = part->op == Op::Load && part->node->kind == Node::Kind::Map &&
+                        part->node->placement == Placement::Auto;
+    return is_map && ++count <= kMostShownMaps ? rewrite(inline_load(part), open) : part;
+  };
+  return rewrite(body, open);
+}
+
+Expr without_roundings(const Expr& expr) {
+  return rewrite(expr, [](const Expr& part) { return is_rounding(part) ? part->args[0] : part; });
 }
 
 }  // namespace fuselage

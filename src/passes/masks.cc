@@ -1,5 +1,8 @@
 // A mask is surveyed as data, so it does not matter how the model made it. Layers share the survey.
+#include <algorithm>
+
 #include "graph/math.h"
+#include "passes/chains.h"
 #include "passes/passes.h"
 #include "primitives/attention.h"
 #include "primitives/mask_survey.h"
@@ -9,38 +12,52 @@ namespace {
 
 constexpr int64_t kFewestKeys = 256;
 constexpr int64_t kMostHeads = 128;
-constexpr int kMostOpenedMaps = 32;
 constexpr uint64_t kBatchBit = 1;
 constexpr uint64_t kQueryAndKeyBits = 6;
 
-// The score without the terms that are added to it last, which go into `bias`.
-Expr without_bias(const Expr& score, float hiding, Expr& bias) {
-  const std::vector<Expr>& args = score->args;
-  if (is_rounding(score)) return with_args(score, {without_bias(args[0], hiding, bias)});
-  for (const size_t side : {0, 1}) {
-    if (score->op == Op::Add && !uses_arg(args[side])) {
-      bias = bias + args[side];
-      return without_bias(args[1 - side], hiding, bias);
-    }
-    if (score->op == Op::Select && !uses_arg(args[0]) &&
-        args[1 + side].as_real().value_or(0) <= hiding) {
-      bias = bias + select(side == 0 ? args[0] : !args[0], args[1 + side], 0.0F);
-      return without_bias(args[2 - side], hiding, bias);
-    }
-  }
-  return score;
-}
+// The terms that are added to a score last, and what is left without them.
+class BiasFinder {
+ public:
+  explicit BiasFinder(float hiding) : hiding_(hiding) {}
 
-// Looks through the maps that broadcast a mask.
-Expr opened(const Expr& bias) {
-  int count = 0;
-  std::function<Expr(const Expr&)> open = [&](const Expr& part) {
-    const bool is_map = part->op == Op::Load && part->node->kind == Node::Kind::Map &&
-                        part->node->placement == Placement::Auto;
-    return is_map && ++count <= kMostOpenedMaps ? rewrite(inline_load(part), open) : part;
-  };
-  return rewrite(bias, open);
-}
+  // `factor` is what the score is multiplied by afterwards.
+  Expr without_bias(const Expr& score, float factor = 1) {
+    const std::vector<Expr>& args = score->args;
+    if (is_rounding(score)) return with_args(score, {without_bias(args[0], factor)});
+    if (score->op == Op::Mul || is_quotient(score)) {
+      const auto scale = static_cast<float>(args[1].as_real().value_or(0));
+      const float total = score->op == Op::Mul ? factor * scale : factor / scale;
+      if (total > 0 && total <= 1) return with_args(score, {without_bias(args[0], total), args[1]});
+    }
+    if (score->op != Op::Add && score->op != Op::Select) return score;
+    for (const size_t side : {0, 1}) {
+      if (score->op == Op::Add && !uses_arg(args[side])) {
+        bias = bias + args[side] * factor;
+        return without_bias(args[1 - side], factor);
+      }
+      if (score->op == Op::Select && !uses_arg(args[0]) && hides(args[1 + side], factor)) {
+        bias = bias + select(side == 0 ? args[0] : !args[0], args[1 + side] * factor, 0.0F);
+        return without_bias(args[2 - side], factor);
+      }
+    }
+    // Models clamp a masked score to keep it finite.
+    if (score->op == Op::Select && args[2]->op == Op::Max) {
+      const std::vector<Expr>& clamped = args[2]->args;
+      if (hides(clamped[1], factor) && score.same_as(maximum(clamped[0], clamped[1])))
+        return maximum(without_bias(clamped[0], factor), clamped[1]);
+    }
+    return score;
+  }
+
+  Expr bias = -0.0F;
+
+ private:
+  bool hides(const Expr& value, float factor) const {
+    return value.as_real().value_or(0) * factor <= hiding_;
+  }
+
+  float hiding_;
+};
 
 // How many neighbours in the batch visibly have one bias.
 Dim sharers(const Expr& bias, const Attention& a) {
@@ -53,13 +70,23 @@ Dim sharers(const Expr& bias, const Attention& a) {
   return 1;
 }
 
+// Whether a term depends on the query and the key but not on the head, as a causal mask does beside
+// a bias of relative positions.
+bool has_shared_mask(const Expr& bias, const Attention& a) {
+  if (is_rounding(bias) || bias->op == Op::Add)
+    return std::ranges::any_of(bias->args,
+                               [&](const Expr& term) { return has_shared_mask(term, a); });
+  return (bias->vars & kQueryAndKeyBits) == kQueryAndKeyBits && !sharers(bias, a).is(1);
+}
+
 void survey_mask(Value node) {
   Attention a = attention_of(*node.node());
   if (a.keys.is_constant() && a.keys < kFewestKeys) return;
-  const float hiding = node.dtype() == DType::F16 ? -65000.0F : -1e30F;
-  Expr bias = -0.0F;
-  const Expr clear = without_bias(node->operands[kScore].body, hiding, bias);
-  const Expr plain_bias = opened(bias);
+  const float hiding = hiding_bias(node.dtype());
+  BiasFinder finder(hiding);
+  const Expr clear = finder.without_bias(node->operands[kScore].body);
+  const Expr& bias = finder.bias;
+  const Expr plain_bias = with_maps_opened(bias);
   if ((clear->vars & kQueryAndKeyBits) != 0 ||
       (plain_bias->vars & kQueryAndKeyBits) != kQueryAndKeyBits)
     return;
@@ -73,8 +100,8 @@ void survey_mask(Value node) {
       {masks, ceil_div(a.queries, kSurveyedQueries), static_cast<int>(kSurveyFields)},
       {Operand({masks, a.queries, a.keys},
                [&](const Index& i) { return substitute(bias, {i[0] * heads, i[1], i[2]}); })});
-  // Reading a mask twice in every run for one head would cost more than it can save.
-  if (heads.is(1) && !survey->constant) return;
+  // Reading a mask twice in every run for one head pays only if it is likely to hide much.
+  if (heads.is(1) && !survey->constant && !has_shared_mask(plain_bias, a)) return;
   a.survey = [&](const Expr& batch, const Expr& tile, const Expr& field) {
     return survey.at({masks.is(1) ? 0 : batch / heads, tile, field});
   };

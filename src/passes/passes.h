@@ -9,6 +9,8 @@
 
 namespace fuselage {
 
+// A softmax that is spelled out, or that follows a subtraction of the maximum: a plain one.
+void recognize_softmax(Graph& graph, std::span<const Value> outputs);
 // Product, elementwise changes, softmax, product: one attention.
 void recognize_attention(Graph& graph, std::span<const Value> outputs);
 // An attention whose scores get a mask learns which blocks of keys it can skip.
@@ -36,6 +38,7 @@ struct Pass {
 
 // In the order in which they run.
 inline constexpr std::array kPasses = {
+    Pass{"softmax", recognize_softmax},
     Pass{"attention", recognize_attention},
     Pass{"row norms", recognize_row_norms},
     Pass{"wanted rows", keep_wanted_rows},

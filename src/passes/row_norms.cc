@@ -2,8 +2,8 @@
 #include <unordered_map>
 
 #include "graph/views.h"
-#include "passes/chains.h"
 #include "passes/passes.h"
+#include "passes/row_statistics.h"
 #include "primitives/rows.h"
 
 namespace fuselage {
@@ -19,42 +19,6 @@ struct Norm {
   std::vector<Expr> terms;
   Expr result;
 };
-
-bool is_float_sum(const Node& node) {
-  const auto* reduction = as<Reduction>(node);
-  return reduction != nullptr && reduction->reducer == Reducer::Sum && is_float(node.dtype);
-}
-
-bool is_formula(const std::optional<Expr>& expr) {
-  return expr && !(*expr)->reads_memory && (*expr)->vars == 0;
-}
-
-// `result` is made of `element`, which runs along its rows, and of a `statistic` of each row.
-std::optional<Norm> match_norm(Value result, const Expr& element, const Expr& statistic) {
-  const Node& source = *element->node;
-  const Node* sum = find_source(statistic, is_float_sum);
-  if (sum == nullptr || !is_float(source.dtype) || !element->args.back().is_true()) return {};
-  const Shape rows = part(result.shape(), 0, -1);
-  if (sum->shape != join(rows, {1}) ||
-      sum->operands[0].extents != join(sum->shape, {result.dim(-1)}) ||
-      result.dim(-1).typical() > kMaxRowLength) {
-    return {};
-  }
-  const Index at = coordinates(result.shape());
-  const Index row = part(at, 0, -1);
-  const Expr position = flatten(part(element->args, 0, -1), source.shape);
-  if (((position - at.back())->vars & at.back()->vars) != 0) return {};
-  const auto term = in_terms_of(sum->operands[0].at(join(row, {0, at.back()})), source, position);
-  auto formula = in_terms_of(result->operands[0].body, *sum, flatten(row, rows), 1);
-  if (formula) formula = in_terms_of(*formula, source, position);
-  if (!is_formula(term) || !is_formula(formula)) return {};
-
-  result.graph().set_origin(sum->origin);
-  // A cast to f32 is a view, so the source may have a narrower type than the result.
-  const Value x =
-      result.graph().map(result.dtype(), result.shape(), [&](const Index&) { return element; });
-  return Norm{x, {*term}, *formula};
-}
 
 bool reads_as_it_is(Value reader, const Expr& load) {
   return load->node->dtype == reader.dtype() &&
@@ -86,24 +50,18 @@ Value apply_norm(const Norm& norm) {
 void recognize_row_norms(Graph& graph, std::span<const Value> outputs) {
   std::unordered_map<const Node*, Norm> found;
   for (const Value value : graph.live_nodes(outputs)) {
-    if (value->kind != Node::Kind::Map || value->placement != Placement::Auto ||
-        value.rank() == 0 || !is_float(value.dtype()))
-      continue;
-    std::vector<Expr> loads = loads_of(*value.node());
-    if (loads.size() != 2) continue;
-    const auto size = [](const Expr& load) { return product(load->node->shape).typical(); };
-    if (size(loads[0]) < size(loads[1])) std::swap(loads[0], loads[1]);
-    if (size(loads[0]) == size(loads[1])) continue;
-    std::optional<Norm> norm = match_norm(value, loads[0], loads[1]);
-    if (!norm) continue;
+    if (value.rank() == 0 || value.dim(-1).typical() > kMaxRowLength) continue;
+    const std::optional<RowStatistic> rows = match_row_statistic(value, Reducer::Sum);
+    if (!rows) continue;
+    Norm norm{rows->x, {rows->term}, rows->result};
     // A layer norm is found as two: one takes the mean off, and the next divides.
-    if (const auto first = found.find(loads[0]->node);
+    if (const auto first = found.find(rows->element->node);
         first != found.end() && first->second.terms.size() < kMaxNormStages &&
-        reads_as_it_is(value, loads[0])) {
-      norm = chain_norms(first->second, *norm);
+        reads_as_it_is(value, rows->element)) {
+      norm = chain_norms(first->second, norm);
     }
-    graph.replace(value, apply_norm(*norm));
-    found.emplace(value.node(), std::move(*norm));
+    graph.replace(value, apply_norm(norm));
+    found.emplace(value.node(), std::move(norm));
   }
 }
 

@@ -7,6 +7,9 @@ namespace fuselage {
 
 inline constexpr int kSurveyedQueries = 16;
 
+// No ordinary product makes up for a bias as low as this.
+inline float hiding_bias(DType dtype) { return dtype == DType::F16 ? -65000.0F : -1e8F; }
+
 // For a tile of queries, no key outside the first two counts, and the bias is zero between the
 // others.
 enum SurveyField : uint8_t { kFirstVisible, kEndVisible, kFirstClear, kEndClear, kSurveyFields };

@@ -1,0 +1,89 @@
+"""Attention is one kernel however a model spells it, and near misses keep their meaning."""
+
+import numpy as np
+import onnx
+import pytest
+
+from harness import Session, assert_matches_cpu, random
+
+HEAD = """<ir_version: 10, opset_import: ["": 21]>
+    g (float[B,2,M,8] q, float[B,2,N,8] k, float[B,2,N,8] v, bool[M,N] hide) => (float[] y)
+    <float zero = {0}, float four = {4}, float low = {-3.4028235e38}, float billion = {-1e9},
+     float mild = {-2}, float[2,1,1] sinks = {0.5, 2}, float[2,1,1] slopes = {0.01, 0.02},
+     int64[1] last = {-1}, int64[1] first = {0}, int64[1] one = {1}, int64[1] far = {9999}>"""
+SCORES = "kt = Transpose<perm = [0,1,3,2]>(k) s = MatMul(q, kt)"
+MASKED = f"{SCORES} mask = Where(hide, low, zero) m = Add(s, mask)"
+WEIGH = "p = Softmax(m) y = MatMul(p, v)"
+SHIFTED = f"{MASKED} peak = ReduceMax(m, last) d = Sub(m, peak)"
+SINKS = """rows = Shape<end = 3>(m) column = Concat<axis = 0>(rows, one)
+    sink = Expand(sinks, column) wide = Concat<axis = -1>(m, sink) all = Softmax(wide)"""
+
+FUSED = {
+    "keys first": f"""s = Einsum<equation = "bhnd,bhmd->bhmn">(k, q)
+        m = Where(hide, low, s) {WEIGH}""",
+    "values first": f"""{MASKED} p = Softmax(m) pt = Transpose<perm = [0,1,3,2]>(p)
+        vt = Transpose<perm = [0,1,3,2]>(v) y = MatMul(vt, pt)""",
+    "maximum taken off": f"{SHIFTED} p = Softmax(d) y = MatMul(p, v)",
+    "softmax spelled out": f"""{SHIFTED} e = Exp(d) total = ReduceSum(e, last) p = Div(e, total)
+        y = MatMul(p, v)""",
+    "sinks": f"{MASKED} {SINKS} p = Slice(all, first, last, last) y = MatMul(p, v)",
+    "weights masked again": f"""{SCORES} m = Where(hide, low, s) all = Softmax(m)
+        p = Where(hide, zero, all) y = MatMul(p, v)""",
+    "clamped": f"{MASKED} c = Max(m, low) p = Softmax(c) y = MatMul(p, v)",
+    "scaled after the mask": f"{SCORES} w = Where(hide, low, s) m = Div(w, four) {WEIGH}",
+    "a billion": f"{SCORES} m = Where(hide, billion, s) {WEIGH}",
+    "a bias for each head": f"""{SCORES} late = Cast<to = 1>(hide) bias = Mul(late, slopes)
+        mask = Where(hide, low, zero) both = Add(bias, mask) m = Add(s, both) {WEIGH}""",
+}
+NEAR_MISSES = {
+    "the first column is cut": f"{MASKED} {SINKS} p = Slice(all, one, far, last) y = MatMul(p, v)",
+    "a sink for each query": f"""{MASKED} sink = ReduceMean(q, last)
+        wide = Concat<axis = -1>(m, sink) all = Softmax(wide) p = Slice(all, first, last, last)
+        y = MatMul(p, v)""",
+    "weights masked that still count": f"""{SCORES} m = Where(hide, mild, s) all = Softmax(m)
+        p = Where(hide, zero, all) y = MatMul(p, v)""",
+    "the other weights masked": f"""{SCORES} m = Where(hide, low, s) all = Softmax(m)
+        p = Where(hide, all, zero) y = MatMul(p, v)""",
+    "the maximum of each column": f"""{SCORES} peak = ReduceMax<keepdims = 1>(s, one)
+        m = Sub(s, peak) {WEIGH}""",
+    "scaled by less than zero": f"{SCORES} w = Where(hide, billion, s) m = Div(w, mild) {WEIGH}",
+}
+
+
+def inputs_for(batch, queries, keys, dtype=np.float32):
+    hide = np.less.outer(np.arange(queries), np.arange(keys))
+    hide[1::100] = True  # some queries see no key
+    sizes = {"q": queries, "k": keys, "v": keys}
+    drawn = {n: random(batch, 2, sizes[n], 8, dtype=dtype, seed=i) for i, n in enumerate(sizes)}
+    return drawn | {"hide": hide}
+
+
+def kernels_after_checking(text, dtype=np.float32):
+    model = onnx.parser.parse_model(text)
+    model.graph.output[0].ClearField("type")
+    session = Session(model, profile="1", optimize=False)
+    for sizes in [(2, 3, 5), (1, 7, 7), (1, 130, 270)]:
+        assert_matches_cpu(session, model, inputs_for(*sizes, dtype))
+    kernels = [dispatch["kernel"].split()[0] for dispatch in session.report()["profile"]]
+    return [kernel for kernel in kernels if kernel != "map"], session.counters()["runs_stalled"]
+
+
+@pytest.mark.parametrize("spelling", FUSED)
+def test_it_fuses_and_skips_what_is_masked(spelling):
+    assert kernels_after_checking(f"{HEAD} {{ {FUSED[spelling]} }}") == (["mask", "attention"], 1)
+
+
+@pytest.mark.parametrize("spelling", NEAR_MISSES)
+def test_a_near_miss_keeps_its_meaning(spelling):
+    kernels, _ = kernels_after_checking(f"{HEAD} {{ {NEAR_MISSES[spelling]} }}")
+    assert kernels != ["mask", "attention"] or spelling == "scaled by less than zero"
+
+
+def test_scores_in_f32_beside_values_in_f16():
+    body = """wq = Cast<to = 1>(q) wk = Cast<to = 1>(k) kt = Transpose<perm = [0,1,3,2]>(wk)
+        large = Div(wq, tiny) s = MatMul(large, kt) m = Mul(s, tiny)
+        p = Softmax(m) h = Cast<to = 10>(p) y = MatMul(h, v)"""
+    head = HEAD.replace("float[B", "float16[B").replace(
+        "<float zero", "<float tiny = {1e-6}, float zero"
+    )
+    assert kernels_after_checking(f"{head} {{ {body} }}", np.float16) == (["attention"], 1)
