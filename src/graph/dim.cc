@@ -16,7 +16,9 @@ namespace {
 
 // Past these a size is pinned: its formula would cost more than it is likely to save.
 constexpr size_t kMaxTerms = 400;
-constexpr int kMaxWeight = 20000;
+constexpr int kMaxNesting = 1000;
+// Formulas share their parts, so spelled out in full they may double in length with each layer.
+constexpr int kMaxSpelledDepth = 6;
 constexpr int64_t kHuge = int64_t{1} << 62;
 constexpr int64_t kMaxSymbol = INT32_MAX;
 
@@ -96,6 +98,24 @@ int64_t typical_or_one(const Compute& compute) {
   }
 }
 
+void collect_symbols(const Dim& dim, HashSet& seen, std::set<int>& found) {
+  if (dim.is_constant() || !seen.insert(dim.hash()).second) return;
+  for (const Term& term : dim.polynomial()->terms) {
+    for (const AtomPtr& atom : term.atoms) {
+      if (atom->symbol >= 0) found.insert(atom->symbol);
+      collect_symbols(atom->a, seen, found);
+      collect_symbols(atom->b, seen, found);
+    }
+  }
+}
+
+std::string text_of(const Atom& atom) {
+  if (atom.symbol >= 0) return fmt::format("s{}", atom.symbol);
+  if (atom.depth > kMaxSpelledDepth)
+    return fmt::format("{}#{:x}-{:x}", name_of(atom.function), atom.hash.high, atom.hash.low);
+  return fmt::format("{}({}, {})", name_of(atom.function), atom.a.text(), atom.b.text());
+}
+
 // Slice limits such as INT64_MAX compare the same way with any size.
 bool is_huge(const Dim& dim) {
   return dim.is_constant() && (dim.hint() > kHuge || dim.hint() < -kHuge);
@@ -123,14 +143,14 @@ Dim::Dim(Polynomial polynomial) {
   if (polynomial.terms.empty()) return;
 
   polynomial.hash = Hash().add(polynomial.constant);
-  polynomial.weight = 0;
+  polynomial.depth = 0;
   polynomial.typical = typical_or_one(
       [&] { return sum_terms(polynomial, [](const Atom& atom) { return atom.typical; }); });
   for (const Term& term : polynomial.terms) {
     polynomial.hash.add(term.coefficient).add(term.atoms.size());
     for (const AtomPtr& atom : term.atoms) {
       polynomial.hash.add(atom->hash);
-      polynomial.weight += atom->weight;
+      polynomial.depth = std::max(polynomial.depth, atom->depth);
     }
   }
   polynomial_ = std::make_shared<Polynomial>(std::move(polynomial));
@@ -154,14 +174,8 @@ int64_t Dim::common_factor() const {
 
 std::set<int> Dim::symbols() const {
   std::set<int> found;
-  if (is_constant()) return found;
-  for (const Term& term : polynomial_->terms) {
-    for (const AtomPtr& atom : term.atoms) {
-      if (atom->symbol >= 0) found.insert(atom->symbol);
-      found.merge(atom->a.symbols());
-      found.merge(atom->b.symbols());
-    }
-  }
+  HashSet seen;
+  collect_symbols(*this, seen, found);
   return found;
 }
 
@@ -227,11 +241,7 @@ std::string Dim::text() const {
   for (const Term& term : polynomial_->terms) {
     std::vector<std::string> factors;
     if (term.coefficient != 1) factors.push_back(std::to_string(term.coefficient));
-    for (const AtomPtr& atom : term.atoms) {
-      factors.push_back(atom->symbol >= 0 ? fmt::format("s{}", atom->symbol)
-                                          : fmt::format("{}({}, {})", name_of(atom->function),
-                                                        atom->a.text(), atom->b.text()));
-    }
+    for (const AtomPtr& atom : term.atoms) factors.push_back(text_of(*atom));
     terms.push_back(fmt::format("{}", fmt::join(factors, "*")));
   }
   if (polynomial_->constant != 0) terms.push_back(std::to_string(polynomial_->constant));
@@ -302,7 +312,8 @@ Dim apply(SizeFunction function, const Dim& a, const Dim& b) {
 
   const Polynomial left = expand(a);
   const Polynomial right = expand(b);
-  if (left.weight + right.weight > kMaxWeight) return apply(function, a.pin(), b.pin());
+  const int depth = std::max(left.depth, right.depth) + 1;
+  if (depth > kMaxNesting) return apply(function, a.pin(), b.pin());
   Atom atom{.function = function,
             .a = a,
             .b = b,
@@ -312,7 +323,7 @@ Dim apply(SizeFunction function, const Dim& a, const Dim& b) {
                            b.is_constant() ? b.hint() : right.typical);
             }),
             .lowest = lowest_result(function, a, b),
-            .weight = left.weight + right.weight + 1};
+            .depth = depth};
   atom.hash.add(static_cast<uint64_t>(function)).add(a.hash()).add(b.hash());
   // A count that comes from floats is taken to stay positive, as a symbol is.
   const bool counts = function == SizeFunction::ToInteger || function == SizeFunction::CeilQuotient;

@@ -15,7 +15,9 @@ constexpr int64_t kMaxSizeElements = 32;
 constexpr int kMaxDepth = 48;
 
 Expr integer_constant(Type type, const Dim& value) {
-  return value.is_constant() ? Expr::literal(type, value.hint()) : cast(type, value);
+  if (value.is_constant()) return Expr::literal(type, value.hint());
+  // An Index would be compared with zero under a guard.
+  return cast(type, type == Type::Bool ? cast(Type::I32, value) : value);
 }
 
 // Anything more could be pinned, which would cost a plan for each value.

@@ -118,6 +118,14 @@ Expr gelu_tanh(const Expr& x) {
 
 Expr abs(const Expr& x) { return x.type() == Type::F32 ? call(kAbs, {x}) : select(x < 0, -x, x); }
 
+Expr floor_modulo(const Expr& a, const Expr& b) {
+  const Expr rest = a % b;
+  // In a float even a zero shows the sign.
+  const Expr signed_zero =
+      b.type() == Type::F32 ? bitcast(Type::F32, bitcast(Type::I32, b) & INT32_MIN) : rest;
+  return select(equal(rest, 0), signed_zero, select((rest < 0) ^ (b < 0), rest + b, rest));
+}
+
 Expr keep_nan(const Expr& operand, const Expr& result) {
   return select(is_nan(operand), operand, result);
 }

@@ -43,6 +43,7 @@ bool is_opaque(const Expr& x);
 
 // These take any numeric type; a NaN operand gives NaN.
 Expr abs(const Expr& x);
+Expr floor_modulo(const Expr& a, const Expr& b);  // has the sign of `b`
 Expr maximum(const Expr& a, const Expr& b);
 Expr minimum(const Expr& a, const Expr& b);
 // `result`, unless `operand` is NaN. Drivers turn a plain comparison and choice into min or max.

@@ -18,7 +18,7 @@ struct Atom {
   int64_t value = 0;
   int64_t typical = 0;
   int64_t lowest = -1;  // negative where it may be negative
-  int weight = 1;       // the atoms in its formula
+  int depth = 1;        // of the functions in its formula
   Hash hash;
 };
 using AtomPtr = std::shared_ptr<const Atom>;
@@ -33,7 +33,7 @@ struct Polynomial {
   std::vector<Term> terms;
   int64_t constant = 0;
   int64_t typical = 0;
-  int weight = 0;
+  int depth = 0;
   Hash hash;
 };
 

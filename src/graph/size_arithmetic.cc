@@ -22,6 +22,15 @@ bool fits_type(Type type, const Dim& value) {
   return value.is_constant() || (value >= -kLargestVarying && value <= kLargestVarying);
 }
 
+// 1 or 0. It records no guard, as what a comparison decides may not change with it: a remainder is
+// compared with zero in every division that rounds down.
+Dim is_at_least(const Dim& a, const Dim& b) {
+  const auto is_limit = [](const Dim& x) {
+    return x.is_constant() && (x < -kLargestVarying || x > kLargestVarying);
+  };
+  return is_limit(a) || is_limit(b) ? Dim(a >= b) : at_least(a, b);
+}
+
 std::optional<Dim> exact_result(Op op, Type type, const Dim& a, const Dim& b) {
   const auto fitting = [&](const Dim& value) {
     return fits_type(type, value) ? std::optional(value) : std::nullopt;
@@ -43,17 +52,18 @@ std::optional<Dim> exact_result(Op op, Type type, const Dim& a, const Dim& b) {
     case Op::Max:
       return max(a, b);
     case Op::Less:
-      return a < b;
+      // A size keeps its sign, and a constant answer keeps formulas short.
+      return b.is(0) ? Dim(a < b) : 1 - is_at_least(a, b);
     case Op::LessEqual:
-      return a <= b;
+      return is_at_least(b, a);
     case Op::Equal:
-      return a == b;
+      return is_at_least(a, b) * is_at_least(b, a);
     case Op::And:
-      return a != 0 && b != 0;
+      return a * b;
     case Op::Or:
-      return a != 0 || b != 0;
+      return greatest(a, b);
     case Op::Xor:
-      return a != b;
+      return greatest(a, b) - a * b;
     default:
       fail(ErrorKind::Internal, "not an operation on sizes");
   }
@@ -63,6 +73,15 @@ bool is_polynomial(const Expr& expr) {
   if (expr->args.size() != 2 || expr->op < Op::Add || expr->op > Op::Xor) return false;
   const Type type = expr->args[0].type();
   return !is_real(type) && !is_unsigned(type) && (expr->op < Op::And || type == Type::Bool);
+}
+
+// The division inside `expr`, if that is `floor_modulo` of two integers.
+std::optional<Expr> floored_division(const Expr& expr) {
+  if (expr->op != Op::Select) return {};
+  const Expr& rest = expr->args[1];
+  const bool matches = rest->op == Op::Mod && is_polynomial(rest) &&
+                       expr.same_as(floor_modulo(rest->args[0], rest->args[1]));
+  return matches ? std::optional(rest) : std::nullopt;
 }
 
 int32_t bits_of(double value) { return std::bit_cast<int32_t>(static_cast<float>(value)); }
@@ -91,9 +110,11 @@ class SizeEvaluator {
       for (size_t i = 0; i < args.size(); ++i) sum = sum + value(args[i]) * expr->dims[i];
       return sum;
     }
+    if (const std::optional<Expr> division = floored_division(expr))
+      return value((*division)->args[0]) % value((*division)->args[1]);
     if (expr->op == Op::Select) return value(args[value(args[0]) != 0 ? 1 : 2]);
     if (expr->op == Op::NonNegative) return value(args[0]) >= 0;
-    if (expr->op == Op::Not) return value(args[0]) == 0;
+    if (expr->op == Op::Not) return 1 - value(args[0]);
     if (expr->op == Op::Check) {
       require(value(args[1]) != 0, "an index in its shape arithmetic is out of range");
       return value(args[0]);

@@ -14,6 +14,23 @@ bool relation_holds(int64_t value, Guard::Relation relation) {
   return (value == 0) == (relation == Guard::Relation::Zero);
 }
 
+// Formulas share their parts, so spelled out in full they may double in length with each layer.
+constexpr int kMostSpelledEntries = 400;
+
+std::string spell(const SizeTable& table, int64_t size, int& budget) {
+  constexpr std::array kRelations = {"== 0", "!= 0", ">= 0"};
+  const auto [operation, function, a, b] = table.entries.at(size);
+  if (operation == Operation::Constant) return std::to_string(a);
+  if (operation == Operation::Symbol) return fmt::format("s{}", a);
+  if (--budget < 0) return "...";
+  const std::string left = spell(table, a, budget);
+  if (operation == Operation::Guard) return fmt::format("{} {}", left, kRelations.at(b));
+  const std::string right = spell(table, b, budget);
+  if (function == SizeFunction::Add || function == SizeFunction::Multiply)
+    return left + (function == SizeFunction::Add ? "+" : "*") + right;
+  return fmt::format("{}({}; {})", name_of(function), left, right);
+}
+
 }  // namespace
 
 bool SizeTable::evaluate(std::span<const int64_t> symbols, std::vector<int64_t>& values) const {
@@ -46,16 +63,8 @@ bool SizeTable::evaluate(std::span<const int64_t> symbols, std::vector<int64_t>&
 }
 
 std::string SizeTable::text(Size size) const {
-  constexpr std::array kRelations = {"== 0", "!= 0", ">= 0"};
-  const auto [operation, function, a, b] = entries.at(size);
-  if (operation == Operation::Constant) return std::to_string(a);
-  if (operation == Operation::Symbol) return fmt::format("s{}", a);
-  const std::string left = text(static_cast<Size>(a));
-  if (operation == Operation::Guard) return fmt::format("{} {}", left, kRelations.at(b));
-  const std::string right = text(static_cast<Size>(b));
-  if (function == SizeFunction::Add || function == SizeFunction::Multiply)
-    return left + (function == SizeFunction::Add ? "+" : "*") + right;
-  return fmt::format("{}({}; {})", name_of(function), left, right);
+  int budget = kMostSpelledEntries;
+  return spell(*this, size, budget);
 }
 
 Size SizeTableBuilder::entry(Operation operation, int64_t a, int64_t b, SizeFunction function) {

@@ -3,6 +3,7 @@
 from itertools import pairwise
 
 import numpy as np
+import onnx
 import pytest
 from small_networks import convolutional, decoder, encoder, tokens, turn
 
@@ -86,6 +87,76 @@ def test_resize_takes_any_scales(mode):
     ]
     resize = node("Resize", "x,,scales", mode=mode)
     serve(make_model(resize, requests[0], shapes={"x": [1, 2, None, 9]}), requests)
+
+
+def serve_images(body, constants, sides=(9, 40)):
+    """`body` makes `y` from `x`, and may read `size`, its height and width."""
+    model = onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["": 21]>
+        g (float[1, 4, H, W] x) => (float[?, ?, ?, ?] y) <int64[2] axes = {{2, 3}}, {constants}>
+        {{ size = Shape<start = 2>(x) {body} }}""")
+    generator = np.random.default_rng(0)
+    shapes = [(16, 16), *generator.integers(*sides, (24, 2))]
+    serve(model, [{"x": random(1, 4, *shape)} for shape in shapes], tolerance=1e-4)
+
+
+PADS_TO_A_MULTIPLE = {
+    "two remainders": "over = Mod(size, four) short = Sub(four, over) after = Mod(short, four)",
+    "a negative remainder": "less = Neg(size) after = Mod(less, four)",
+    "a comparison": """over = Mod(size, four) ragged = Cast<to = 9>(over) more = Cast<to = 7>(ragged)
+        whole = Mul(more, four) after = Sub(whole, over)""",
+    # As PyTorch exports a division that rounds down.
+    "a floor": """sum = Add(size, three) cut = Div(sum, four) over = Mod(sum, four)
+        exact = Equal(over, none) inexact = Not(exact) negative = Less(sum, none)
+        fix = And(negative, inexact) step = Cast<to = 7>(fix) count = Sub(cut, step)
+        whole = Mul(count, four) after = Sub(whole, size)""",
+}
+
+
+@pytest.mark.parametrize("mode", ["constant", "reflect"])
+@pytest.mark.parametrize("spelling", PADS_TO_A_MULTIPLE)
+def test_padding_to_a_multiple_needs_no_new_plan(spelling, mode):
+    serve_images(
+        f"""{PADS_TO_A_MULTIPLE[spelling]} pads = Concat<axis = 0>(none, after)
+        y = Pad<mode = "{mode}">(x, pads, , axes)""",
+        "int64 three = {3}, int64 four = {4}, int64[2] none = {0, 0}",
+    )
+
+
+def test_many_layers_of_computed_padding_need_no_new_plan():
+    """Each layer's size is in the next one's formula several times."""
+    layer = """s# = Shape<start = 2>(x#) f# = Cast<to = 1>(s#) h# = Div(f#, two) c# = Ceil(h#)
+        d# = Mul(c#, two) e# = Add(d#, one) t# = Sub(e#, f#) m# = Max(t#, zero)
+        all# = Cast<to = 7>(m#) before# = Div(all#, halves) after# = Sub(all#, before#)
+        pads# = Concat<axis = 0>(before#, after#) p# = Pad(x#, pads#, , axes)
+        NEXT = MaxPool<kernel_shape = [3, 3], strides = [2, 2]>(p#)"""
+    layers = [layer.replace("#", str(n)).replace("NEXT", f"x{n + 1}") for n in range(7)]
+    serve_images(
+        f"x0 = Abs(x) {' '.join(layers)} y = Neg(x7)",
+        "float zero = {0}, float one = {1}, float two = {2}, int64 halves = {2}",
+        (130, 300),
+    )
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        'y = Resize<mode = "linear", axes = [2, 3]>(x, , , target)',
+        'y = Resize<mode = "cubic", axes = [2, 3], antialias = 1>(x, , , target)',
+        'y = Resize<mode = "linear", axes = [2, 3], keep_aspect_ratio_policy = "not_larger">'
+        "(x, , , target)",
+        """real = Cast<to = 1>(size) scales = Div(real, side)
+        y = Resize<mode = "linear", axes = [2, 3], antialias = 1>(x, , scales)""",
+        "y = CenterCropPad<axes = [2, 3]>(x, target)",
+    ],
+    ids=["to a size", "antialiased", "in proportion", "by computed scales", "cropped or padded"],
+)
+def test_growing_and_shrinking_share_a_plan(body):
+    serve_images(body, "int64[2] target = {16, 16}, float side = {16.02}")
+
+
+def test_a_norm_of_channels_takes_any_length():
+    body = "y = InstanceNormalization(x, gain, gain)"
+    serve_images(body, "float[4] gain = {1, 2, 3, 4}", (2, 120))
 
 
 def test_a_length_that_depends_on_data_needs_no_new_plan():

@@ -79,14 +79,7 @@ Expr power(X base, X exponent) {
 }
 
 Value modulo(Lowering& c) {
-  return fold_inputs(c, [&](X a, X b) {
-    Expr rest = a % b;
-    if (c.node.flag("fmod")) return rest;
-    // The result has the sign of `b`, which in a float even a zero shows.
-    const Expr signed_zero =
-        b.type() == Type::F32 ? bitcast(Type::F32, bitcast(Type::I32, b) & INT32_MIN) : rest;
-    return select(equal(rest, 0), signed_zero, select((rest < 0) ^ (b < 0), rest + b, rest));
-  });
+  return fold_inputs(c, [&](X a, X b) { return c.node.flag("fmod") ? a % b : floor_modulo(a, b); });
 }
 
 Value bit_shift(Lowering& c) {

@@ -69,7 +69,7 @@ Value group_norm(Value x, const Dim& groups, float epsilon, Value scale, Value b
   if (x.empty()) return x;
   const Dim length = x.dim(1) / groups * product(part(x.shape(), 2));
   const Value normal =
-      length <= kMaxRowLength
+      length.is_constant() && length <= kMaxRowLength
           ? reshape(layer_norm(reshape(x, {x.dim(0), groups, length}), 2, epsilon), x.shape())
           : standardize_in_pieces(x, groups, epsilon);
   return x.graph().map(x.dtype(), x.shape(), [&](const Index& i) {

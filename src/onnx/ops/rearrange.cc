@@ -34,8 +34,10 @@ Value pad_axes(Value x, const std::vector<int>& axes, Shape before, const Shape&
       before[k] = min(max(before[k], -kMaxElements), kMaxElements);
       continue;
     }
-    const Dim start = max(-before[k], 0);
-    x = slice(x, axes[k], start, max(size - start + min(after[k], 0), 0));
+    // A pad that is sometimes zero must not count as a crop then, which would cost a plan.
+    const auto cropped = [](const Dim& amount) { return amount < 0 ? -amount : 0; };
+    const Dim start = cropped(before[k]);
+    x = slice(x, axes[k], start, max(size - start - cropped(after[k]), 0));
     before[k] = max(before[k], 0);
   }
   if (x.empty()) {
@@ -80,7 +82,7 @@ Value center_crop_pad(Lowering& c) {
   Shape after;
   for (size_t k = 0; k < axes.size(); ++k) {
     const Dim growth = sizes[k] - x.dim(axes[k]);
-    before.push_back(growth >= 0 ? growth / 2 : -(-growth / 2));
+    before.push_back((growth + 1 - at_least(growth, 0)) / 2);  // rounds toward zero
     after.push_back(growth - before.back());
   }
   return pad_axes(x, axes, before, after, "constant", 0);

@@ -52,7 +52,8 @@ struct Axis {
   Dim down;
   Expr crop_start;
   Expr crop_end;
-  Expr scale;  // where it varies from run to run; `up` and `down` are then just the sizes
+  // Where the scale varies from run to run; `up` and `down` are then just the sizes.
+  std::optional<Dim> scale_bits;
 };
 
 // A place in the input: `whole + rest / unit`.
@@ -67,6 +68,14 @@ struct Position {
 Position split_real(const Expr& x) { return {cast(Type::Index, floor(x)), x - floor(x), 1}; }
 
 int32_t bits_of(float value) { return std::bit_cast<int32_t>(value); }
+
+Expr from_bits(const Dim& bits) { return bitcast(Type::F32, cast(Type::I32, bits)); }
+
+// A batch or the channels will keep a scale of 1, and TensorFlow's modes treat it apart. Any other
+// axis may have that scale for one input only, which is not worth a plan.
+bool unit_scale_matters(const Axis& axis, int rank, const Settings& settings) {
+  return (axis.index < 2 && rank > 2) || settings.transform.starts_with("tf_");
+}
 
 Dim scaled_size(const Dim& size, const Dim& scale_bits) {
   return apply(SizeFunction::ToInteger,
@@ -93,14 +102,13 @@ void set_scale(Axis& axis, double scale) {
 }
 
 void set_scale_bits(Axis& axis, int rank, const Dim& bits, const Settings& settings) {
-  // A batch or the channels will keep a scale of 1, and TensorFlow's modes treat it apart.
-  const bool one_matters = (axis.index < 2 && rank > 2) || settings.transform.starts_with("tf_");
-  // The last two need the scale as a fraction.
-  if (bits.is_constant() || (one_matters && bits == bits_of(1)) || bits <= bits_of(1e-9F) ||
-      bits >= bits_of(1e9F) || settings.antialias || settings.transform == "half_pixel_symmetric") {
+  // The last needs the scale as a fraction.
+  if (bits.is_constant() || (unit_scale_matters(axis, rank, settings) && bits == bits_of(1)) ||
+      bits <= bits_of(1e-9F) || bits >= bits_of(1e9F) ||
+      settings.transform == "half_pixel_symmetric") {
     return set_scale(axis, std::bit_cast<float>(static_cast<int32_t>(bits.pin())));
   }
-  axis.scale = bitcast(Type::F32, cast(Type::I32, bits));
+  axis.scale_bits = bits;
   axis.output = axis.up = scaled_size(axis.input, bits);
   axis.down = axis.input;
 }
@@ -117,13 +125,18 @@ void set_sizes(std::vector<Axis>& axes, const Shape& sizes, const std::string& p
     }
   }
   if (policy == "stretch" || axes.empty()) return;
-  const auto smaller = [](const Axis& a, const Axis& b) { return a.up * b.down < b.up * a.down; };
-  const Axis chosen =
-      policy == "not_larger" ? std::ranges::min(axes, smaller) : std::ranges::max(axes, smaller);
-  require(chosen.down > 0, "an empty input has no aspect ratio");
+  Dim up = axes[0].up;
+  Dim down = axes[0].down;
+  for (const Axis& axis : part(axes, 1)) {
+    const Dim excess = axis.up * down - up * axis.down;
+    const Dim wins = at_least(policy == "not_larger" ? -excess : excess, 1);
+    up = up + wins * (axis.up - up);
+    down = down + wins * (axis.down - down);
+  }
+  require(down > 0, "an empty input has no aspect ratio");
   for (Axis& axis : axes) {
-    axis.up = chosen.up;
-    axis.down = chosen.down;
+    axis.up = up;
+    axis.down = down;
     axis.output = (axis.input * axis.up * 2 + axis.down) / (axis.down * 2);
   }
 }
@@ -158,8 +171,9 @@ std::vector<Axis> axes_to_resize(Lowering& c, const Settings& settings) {
     }
   }
   // As on the CPU provider, an axis that keeps its scale is not cropped either.
-  std::erase_if(axes, [](const Axis& a) {
-    return !a.scale.defined() && a.up == a.down && a.input == a.output;
+  std::erase_if(axes, [&](const Axis& a) {
+    return !a.scale_bits && ((a.up - a.down).is(0) || unit_scale_matters(a, x.rank(), settings)) &&
+           a.up == a.down && a.input == a.output;
   });
   return axes;
 }
@@ -179,9 +193,9 @@ Position source_of(const Settings& settings, const Axis& a, const Expr& o) {
   const std::string& transform = settings.transform;
   if ((transform == "align_corners" || transform == "pytorch_half_pixel") && a.output == 1)
     return {0, 0, 1};
-  if (a.scale.defined() && transform != "align_corners") {
-    const Expr place =
-        rounded_quotient(cast(Type::F32, o) + (transform == "asymmetric" ? 0.0F : 0.5F), a.scale);
+  if (a.scale_bits && transform != "align_corners") {
+    const Expr place = rounded_quotient(
+        cast(Type::F32, o) + (transform == "asymmetric" ? 0.0F : 0.5F), from_bits(*a.scale_bits));
     return split_real(transform.ends_with("half_pixel") ? place - 0.5F : place);
   }
   if (transform == "align_corners") {
@@ -211,9 +225,9 @@ Position source_of(const Settings& settings, const Axis& a, const Expr& o) {
 
 Expr nearest_index(const Settings& settings, const Axis& a, const Expr& o) {
   const Position p = source_of(settings, a, o);
-  std::string_view rounding = settings.rounding;
-  if (settings.legacy) rounding = a.up < a.down ? "ceil" : "floor";
-  const Expr next = rounding == "floor"               ? Expr(false)
+  const std::string& rounding = settings.rounding;
+  const Expr next = settings.legacy                   ? (Expr(a.up) < Expr(a.down)) & (p.rest > 0)
+                    : rounding == "floor"             ? Expr(false)
                     : rounding == "ceil"              ? p.rest > 0
                     : rounding == "round_prefer_ceil" ? p.rest * 2 >= p.unit
                                                       : p.rest * 2 > p.unit;
@@ -247,20 +261,36 @@ Expr filter_weight(const Settings& settings, const Expr& d) {
   return select(d <= 1, near, select(d < 2, far, 0.0F));
 }
 
+// Antialiasing widens the filter of an axis that shrinks.
+struct FilterWidth {
+  Dim reach;
+  Expr squeeze;  // of distances
+};
+
+FilterWidth filter_width(const Settings& settings, const Axis& a) {
+  const int radius = settings.mode == "linear" ? 1 : 2;
+  if (!settings.antialias) return {radius, 1.0F};
+  if (a.scale_bits) {
+    const Dim bits = least(*a.scale_bits, bits_of(1));
+    return {apply(SizeFunction::CeilQuotient, bits_of(static_cast<float>(radius)), bits),
+            from_bits(bits)};
+  }
+  const Dim span = greatest(a.down, a.up);
+  return {ceil_div(span * radius, a.up), cast(Type::F32, a.up) / span};
+}
+
 // One separable pass, with a table of weights that all lines share.
 Value filter_axis(const Settings& settings, Value x, const Axis& a) {
   Graph& graph = x.graph();
-  const bool widens = settings.antialias && a.up < a.down;
-  const Dim radius = settings.mode == "linear" ? 1 : 2;
-  const Dim reach = widens ? ceil_div(radius * a.down, a.up) : radius;
-  const Expr squeeze = widens ? cast(Type::F32, a.up) / a.down : 1.0F;
+  const FilterWidth width = filter_width(settings, a);
+  const Dim reach = width.reach;
   const auto source = [&](const Expr& o, const Expr& tap) {
     return source_of(settings, a, o).whole + tap + 1 - reach;
   };
   const Value raw = graph.map(DType::F32, {a.output, reach * 2}, [&](const Index& i) {
     const Expr distance = abs(source_of(settings, a, i[0]).fraction() - (i[1] + 1 - reach));
     const Expr counts = settings.exclude_outside ? in_range(source(i[0], i[1]), a.input) : true;
-    return select(counts, filter_weight(settings, distance * squeeze), 0.0F);
+    return select(counts, filter_weight(settings, distance * width.squeeze), 0.0F);
   });
   const Value weights =
       place(elementwise(DType::F32, {raw, reduce_axes(Reducer::Sum, raw, {1})},
@@ -287,7 +317,8 @@ Value resample(const Settings& settings, Value x, std::vector<Axis> axes) {
                          [&](const Index& i) { return blend(settings, x, axes, i); });
   }
   // Shrinking first leaves less for the other passes.
-  std::ranges::stable_partition(axes, [](const Axis& a) { return a.up < a.down; });
+  std::ranges::stable_partition(axes,
+                                [](const Axis& a) { return a.up.typical() < a.down.typical(); });
   for (const Axis& axis : axes) x = filter_axis(settings, x, axis);
   return elementwise(dtype, {x}, [&](const auto& v) {
     if (is_float(dtype)) return v[0];
