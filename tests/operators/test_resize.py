@@ -68,3 +68,14 @@ def test_a_bad_scale_is_named():
     inputs = {"x": random(1, 1, 2, 2), **scales(1, 1, -1, 1)}
     with pytest.raises(Exception, match="scale -1 is out of range"):
         Session(make_model(node("Resize", "x,,s"), inputs)).run(inputs)
+
+
+@pytest.mark.parametrize("computed", [False, True])
+@pytest.mark.parametrize(
+    ("mode", "antialias"), [("nearest", 0), ("cubic", 0), ("linear", 1), ("cubic", 1)]
+)
+def test_a_scale_that_adds_no_element(mode, antialias, computed):
+    for height, width in [(1.04, 1.04), (1.04, 1.47), (0.7, 1.04), (1.04, 1)]:
+        inputs, scales = {"x": random(1, 2, 17, 19)}, {"s": np.float32([1, 1, height, width])}
+        resize = node("Resize", "x,,s", mode=mode, antialias=antialias)
+        check(resize, *((inputs | scales,) if computed else (inputs, scales)))

@@ -113,6 +113,26 @@ void set_scale_bits(Axis& axis, int rank, const Dim& bits, const Settings& setti
   axis.down = axis.input;
 }
 
+// 1 or 0: whether a scale just above 1 is too little to add an element.
+Dim keeps_size(const Axis& a) {
+  if (a.scale_bits) return at_least(a.input, a.output) * at_least(a.output, a.input);
+  return a.up >= a.down && a.input == a.output;
+}
+
+// The CPU provider copies a tensor that keeps its shape, and with antialiasing each such axis.
+void drop_scales_that_add_nothing(std::vector<Axis>& axes, const Settings& settings) {
+  Dim all_kept = 1;
+  for (const Axis& a : axes) all_kept = all_kept * keeps_size(a);
+  for (Axis& a : axes) {
+    const Dim kept = settings.antialias ? keeps_size(a) : all_kept;
+    if (a.scale_bits) {
+      a.scale_bits = *a.scale_bits + kept * (bits_of(1) - *a.scale_bits);
+    } else if (kept.is(1)) {
+      a.up = a.down;
+    }
+  }
+}
+
 void set_sizes(std::vector<Axis>& axes, const Shape& sizes, const std::string& policy) {
   require(sizes.size() == axes.size(), "sizes has {} values, not {}", sizes.size(), axes.size());
   for (size_t i = 0; i < axes.size(); ++i) {
@@ -162,6 +182,7 @@ std::vector<Axis> axes_to_resize(Lowering& c, const Settings& settings) {
     require(scales.size() == axes.size(), "scales has {} values, not {}", scales.size(),
             axes.size());
     for (size_t i = 0; i < axes.size(); ++i) set_scale_bits(axes[i], x.rank(), scales[i], settings);
+    drop_scales_that_add_nothing(axes, settings);
   }
   if (settings.crops()) {
     require_shape(c.input(1), {2 * axes.size()}, "roi");
