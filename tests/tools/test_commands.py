@@ -105,6 +105,34 @@ def test_comparison_of_awkward_values(actual, expected, ok):
         json.dumps(verdict, allow_nan=False)
 
 
+@pytest.mark.parametrize("mask", [-1e4, -1e9, np.finfo(np.float32).min])
+@pytest.mark.parametrize("masked", [1, 500, 990])
+def test_masked_values_hide_no_mismatch(mask, masked):
+    expected = np.random.default_rng(0).standard_normal(1000).astype(np.float32)
+    expected[:masked] += mask
+    actual = expected * np.float32(1.00001)
+    assert compare.compare(actual, expected, 1e-3)["ok"]
+    actual[-1] += 0.05
+    assert compare.compare(actual, expected, 1e-3)["detail"].startswith("1 of 1000 values differ")
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: np.maximum(x - 2.5, 0) * 1e4,
+        lambda x: np.exp(30 * x) / np.exp(30 * x).sum(),
+        lambda x: np.exp(5 * x),
+        lambda x: x * 1e6,
+        lambda x: np.abs(np.fft.rfft(np.sin(np.arange(x.size) * np.pi / 8) + x * 1e-6)),
+    ],
+    ids=["relu", "softmax", "exp", "large", "tone"],
+)
+def test_sparse_and_spiky_values_keep_their_scale(function):
+    expected = function(np.random.default_rng(0).standard_normal(4096))
+    noise = 1e-5 * np.sqrt(np.mean(expected**2))
+    assert compare.compare(expected + noise, expected, 1e-3)["ok"]
+
+
 def test_bench_times_both_providers(tmp_path, capsys):
     path = save(tmp_path)
     result = json_of(capsys, "bench", path, "--runs", "7", "--shape", "x=5x16")

@@ -16,6 +16,8 @@ from .trial import Trial
 _FULL_PRECISION_TOLERANCE = 1e-3
 _HALF_PRECISION_TOLERANCE = 2e-2
 _TENSORS_PER_PASS = 256  # All of a pass's tensors are in memory at once.
+_OUTLIER_GAP = 100
+_FEWEST_BELOW_A_GAP = 8  # Fewer may lie that far below the others by chance.
 
 
 def uses_halves(model: onnx.ModelProto) -> bool:
@@ -60,8 +62,8 @@ def has_evidence(expected: Any) -> bool:  # noqa: ANN401
 def compare(actual: Any, expected: Any, tolerance: float) -> Result:  # noqa: ANN401
     """Give `ok`, the largest relative `error` if it is finite, and the `detail` of a mismatch.
 
-    Each float's error is relative to its reference plus the root mean square of all the
-    references, so that values near zero do not dominate. Other types must be equal.
+    Each float's error is relative to its reference plus the scale of all the references,
+    so that values near zero do not dominate. Other types must be equal.
     """
     if isinstance(expected, dict):
         actual, expected = ([side.get(key) for key in expected] for side in (actual, expected))
@@ -93,13 +95,28 @@ def _mismatch(detail: str, error: float | None = None) -> Result:
     return {"ok": False, "error": error, "detail": detail}
 
 
+def _scale_of(values: npt.NDArray[np.float64]) -> float:
+    """The root mean square, without values far above the rest, such as masked logits.
+
+    Leaving those out never takes it below 1: what lies beside a peak may be only its rounding.
+    """
+    whole = float(np.sqrt(np.mean(values**2))) if values.size else 0.0
+    if whole <= 1:
+        return whole
+    sizes = np.sort(np.abs(values[values != 0]).clip(min=1))
+    gaps = np.flatnonzero(sizes[1:] > _OUTLIER_GAP * sizes[:-1])
+    gaps = gaps[gaps + 1 >= min(_FEWEST_BELOW_A_GAP, sizes.size // 2)]
+    if not gaps.size:
+        return whole
+    return max(float(np.sqrt(np.mean(values[np.abs(values) <= sizes[gaps[0]]] ** 2))), 1.0)
+
+
 def _relative_errors(
     actual: npt.NDArray[np.float64], expected: npt.NDArray[np.float64]
 ) -> npt.NDArray[np.float64]:
-    finite = expected[np.isfinite(expected)]
     same = (actual == expected) | (np.isnan(actual) & np.isnan(expected))
     with np.errstate(all="ignore"):
-        scale = np.sqrt(np.mean(finite**2)) if finite.size else 0.0
+        scale = _scale_of(expected[np.isfinite(expected)])
         errors = np.abs(actual - expected) / (np.abs(expected) + scale)
     return np.where(same, 0.0, np.where(np.isnan(errors), np.inf, errors))
 
