@@ -59,9 +59,8 @@ onnx::ReadBytes open_context(const OrtNode* node, const std::filesystem::path& m
   const uint64_t start = Notes::of(node).offset;
   require(file->holds(start, size),
           "\"{}\" is damaged, or belongs to another model: it is cut short", name);
-  return [file, start, name](size_t offset, std::span<std::byte> into) {
-    require(file->read(start + offset, into), "cannot read \"{}\"", name);
-  };
+  return
+      [file, start](size_t offset, std::span<std::byte> into) { file->read(start + offset, into); };
 }
 
 void rename_ports(onnx::Model& model, std::span<const int> values,

@@ -139,8 +139,9 @@ std::shared_ptr<onnx::Weight> WeightReader::read_lazily(const OrtExternalInitial
   weight->identity = file->identity_of(start, size);
   weight->read = [file, start, size, name = declared.name](size_t offset,
                                                            std::span<std::byte> bytes) {
-    require(offset <= size && bytes.size() <= size - offset && file->read(start + offset, bytes),
+    require(offset <= size && bytes.size() <= size - offset,
             "cannot read initializer \"{}\" from its external data file", name);
+    file->read(start + offset, bytes);
   };
   return weight;
 }

@@ -1,11 +1,13 @@
 """Weights, and what is computed from them once, share a few buffers."""
 
 import gc
+import os
 
 import numpy as np
 import onnx
+import pytest
 
-from harness import Session, assert_matches_cpu, check, make_model, node, random
+from harness import Session, assert_close, assert_matches_cpu, check, make_model, node, random
 
 
 def test_many_weights_take_few_buffers():
@@ -75,6 +77,45 @@ def test_weights_that_differ_in_one_element_are_not_shared(tmp_path):
         for source in (model, tmp_path / "m.onnx"):
             sessions.append(Session(source))
             assert_matches_cpu(sessions[-1], model, inputs)
+
+
+def open_with_external_data(folder, w):
+    """Open dimensions leave the weights unread until the first Run."""
+    model = make_model(node("MatMul", "x,w"), {"x": w}, {"w": w}, shapes={"x": ["rows", len(w)]})
+    onnx.save(model, folder / "m.onnx", save_as_external_data=True, location="w.bin")
+    os.utime(folder / "w.bin", (1, 1))
+    return Session(folder / "m.onnx")
+
+
+@pytest.mark.parametrize("name", ["w.bin", "new.bin"])
+def test_new_data_of_the_same_size_and_time_is_not_taken_for_the_old(tmp_path, name):
+    x, w = random(2, 128), random(128, 128)
+    first = open_with_external_data(tmp_path, w)
+    assert_close(first.run({"x": x})[0], x @ w, 1e-4)
+    w = np.concatenate([w[:64], -w[64:]])
+    w.tofile(tmp_path / name)
+    os.utime((tmp_path / name).replace(tmp_path / "w.bin"), (1, 1))
+    assert_close(Session(tmp_path / "m.onnx").run({"x": x})[0], x @ w, 1e-4)
+
+
+@pytest.mark.parametrize("rows", [128, 1])
+def test_data_that_is_overwritten_before_it_is_read_fails_the_run(tmp_path, rows):
+    session = open_with_external_data(tmp_path, random(128, 128))
+    random(rows, 128, seed=1).tofile(tmp_path / "w.bin")
+    for _ in range(2):
+        with pytest.raises(Exception, match=r'w\.bin" has changed since the session was created'):
+            session.run({"x": random(2, 128)})
+
+
+def test_data_may_be_linked_renamed_protected_and_deleted(tmp_path):
+    x, w = random(2, 128), random(128, 128)
+    session = open_with_external_data(tmp_path, w)
+    os.link(tmp_path / "w.bin", tmp_path / "link")
+    (tmp_path / "w.bin").rename(tmp_path / "moved").chmod(0o600)
+    (-w).tofile(tmp_path / "w.bin")
+    for name in ("link", "moved"):
+        (tmp_path / name).unlink()
+    assert_close(session.run({"x": x})[0], x @ w, 1e-4)
 
 
 def test_a_small_weight_in_common_does_not_keep_another_session_s_buffer():
