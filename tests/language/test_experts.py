@@ -283,6 +283,20 @@ def test_grouped_tiles_read_whole_words_of_weights(tmp_path):
     assert [len(re.findall(r"\bb\d+\[", loader)) for loader in loaders] == [3, 3]
 
 
+@pytest.mark.parametrize(("op", "count", "dispatches"), [("MoE", 1, 6), ("QMoE", 40, 8)])
+def test_ties_go_to_the_later_expert(op, count, dispatches):
+    weights, matrices = integer_layers(LAYERS, [4, 4], 0)
+    if op == "MoE":
+        weights = {f"w{name}": matrix.astype(np.float32) for name, matrix in matrices.items()}
+    inputs = tokens(count)
+    inputs["logits"] = np.float32(inputs["logits"] > 0)
+    inputs["logits"][0] = 0
+    model = mixture(op, inputs, weights, k=2, **SWIGLU)
+    session = Session(model)
+    assert_matches_cpu(session, model, inputs)
+    assert session.cost_of(inputs)["dispatches"] <= dispatches
+
+
 def test_a_token_of_nans_spoils_no_other():
     weights, matrices = integer_layers({"1": (10, 7), "2": (7, 5)}, [8, 8], 0, np.float16)
     inputs = tokens(20, np.float16, width=7)

@@ -41,6 +41,14 @@ Value sparse_mixer_shares(Value logits, Value chosen) {
       [](const auto& sum) { return 1.0F / sum[0]; });
 }
 
+// Among equal logits, the CPU provider prefers the later expert.
+Value best_experts(Value logits, int64_t choices) {
+  const Dim last = logits.dim(1) - 1;
+  const Value from_end = argsort(slice(logits, 1, last, logits.dim(1), -1), choices, true);
+  return logits.graph().map(DType::I32, from_end.shape(),
+                            [&](const Index& i) { return Expr(last) - from_end.at(i); });
+}
+
 Value as_f32(Value x) {
   return elementwise(DType::F32, {x}, [](const auto& v) { return v[0]; });
 }
@@ -116,7 +124,8 @@ Routing route_tokens(Lowering& c, const Dim& tokens) {
   require_shape(logits, {tokens, logits.dim(-1)}, "router_probs");
   require(choices > 0 && choices <= logits.dim(1), "cannot choose {} of {} experts", choices,
           logits.dim(1).hint());
-  const Value chosen = argsort(logits, choices, true);
+  const Value chosen = c.node.flag("use_sparse_mixer") ? argsort(logits, choices, true)
+                                                       : best_experts(logits, choices);
   return {chosen, shares_of(c, logits, chosen)};
 }
 
