@@ -110,7 +110,7 @@ def test_comparison_of_awkward_values(actual, expected, ok):
 def test_masked_values_hide_no_mismatch(mask, masked):
     expected = np.random.default_rng(0).standard_normal(1000).astype(np.float32)
     expected[:masked] += mask
-    actual = expected * np.float32(1.00001)
+    actual = expected * np.float32(0.99999)
     assert compare.compare(actual, expected, 1e-3)["ok"]
     actual[-1] += 0.05
     assert compare.compare(actual, expected, 1e-3)["detail"].startswith("1 of 1000 values differ")

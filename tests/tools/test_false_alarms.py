@@ -104,6 +104,66 @@ def test_f16_rounding_does_not_excuse_a_wrong_value(tmp_path, capsys, monkeypatc
     assert not json_of(capsys, "check", save_with_a_lossy_sum(tmp_path), status=1)["ok"]
 
 
+def spoil(monkeypatch, tensor, change):
+    """Lets `change` alter that tensor whenever the GPU gives it."""
+
+    def run(trial, opened, names=None, right=Trial.run):
+        outputs = right(trial, opened, names)
+        names = names or [entry.name for entry in opened.get_outputs()]
+        if isinstance(opened, Session) and tensor in names:
+            change(outputs[names.index(tensor)].reshape(-1))
+        return outputs
+
+    monkeypatch.setattr(Trial, "run", run)
+
+
+def save_quantized(folder, output):
+    """Enough products for some to lie within a rounding error of halfway between two codes."""
+    nodes = [
+        node("MatMul", "x,w", "p"),
+        node("QuantizeLinear", "p,scale,zero", "codes"),
+        node("DequantizeLinear", "codes,scale,zero", "restored"),
+        node("MatMul", "restored,v", "later"),
+    ]
+    weights = {"w": random(512, 512), "v": random(512, 8) * (random(512, 8, seed=1) > 1.5)}
+    weights |= {"scale": np.float32(0.3), "zero": np.uint8(128)}
+    onnx.save(make_model(nodes, {"x": random(2048, 512)}, weights, output), folder / "qdq.onnx")
+    return folder / "qdq.onnx"
+
+
+@pytest.mark.parametrize("output", ["codes", "restored,later"])
+def test_a_few_codes_may_be_one_step_apart(tmp_path, capsys, output):
+    text = text_of(capsys, "check", save_quantized(tmp_path, output))
+    assert "within the model's own integer rounding" in text
+
+
+@pytest.mark.parametrize(
+    ("output", "count", "amount"), [("codes", 1, 3), ("codes", 30000, 1), ("restored", 1, 0.3)]
+)
+def test_integer_rounding_excuses_nothing_else(
+    tmp_path, capsys, monkeypatch, output, count, amount
+):
+    def change(values):
+        values[:count] += amount
+
+    spoil(monkeypatch, output, change)
+    assert not json_of(capsys, "check", save_quantized(tmp_path, output), status=1)["ok"]
+
+
+def test_outputs_in_bf16(tmp_path, capsys, monkeypatch):
+    graph = """g (float[4, 16] x) => (bfloat16[4, 24] y, float[4, 24] p, seq(float[1, 24]) rows) {
+        p = MatMul(x, w)
+        y = Cast<to = 16>(p)
+        rows = SplitToSequence(p)
+    }"""
+    path = save(tmp_path, graph)
+    assert "Every output matches" in text_of(capsys, "check", path)
+    assert json_of(capsys, "bench", path, "--runs", "1")["timings"][1]["runs"] == 1
+    assert json_of(capsys, "profile", path)["ok"]
+    spoil(monkeypatch, "y", lambda values: np.multiply(values, 1.25, out=values))
+    assert json_of(capsys, "check", path, status=1)["first_difference"]["tensor"] == "y"
+
+
 def test_a_file_in_ort_format(tmp_path, capsys):
     settings = ort.SessionOptions()
     settings.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC

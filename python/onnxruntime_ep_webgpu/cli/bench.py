@@ -10,6 +10,7 @@ from .._errors import FuselageError
 from .._library import get_ep_name
 from .._session import CPU
 from .output import Result, heading, table
+from .running import runner
 from .trial import Trial
 
 _FEWEST_RUNS = 5
@@ -21,14 +22,14 @@ def _milliseconds_since(start: float) -> float:
 
 
 def _measure(trial: Trial, opened: "ort.InferenceSession", arguments: argparse.Namespace) -> Result:
-    feeds = trial.inputs(opened).arrays
+    run_once = runner(opened, trial.inputs(opened).arrays)
 
     def timed_runs(runs: int, seconds: float) -> list[float]:
         times: list[float] = []
         deadline = time.perf_counter() + seconds
         while len(times) < runs or time.perf_counter() < deadline:
             start = time.perf_counter()
-            opened.run(None, feeds)
+            run_once()
             times.append(_milliseconds_since(start))
         return times
 

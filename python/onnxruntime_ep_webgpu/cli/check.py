@@ -17,7 +17,7 @@ from .compare import (
     without_rounded_activations,
 )
 from .output import Result, heading, table
-from .second_opinion import reconsider
+from .second_opinion import reconsider, reconsider_quantized
 from .trial import Trial, read_report, report_file
 
 _CPU_LAYOUT_NOTE = (
@@ -70,9 +70,11 @@ def run(arguments: argparse.Namespace) -> Result:
         verdict = compare(ours, theirs, tolerance)
         result["outputs"].append({"name": name, "evidence": has_evidence(theirs), **verdict})
     differs = not all(output["ok"] for output in result["outputs"])
-    if differs and model and uses_halves(model) and arguments.tolerance is None:
+    if differs and model:
         outputs = list(zip(result["outputs"], actual, expected, strict=True))
-        reconsider(trial, model, outputs, tolerance)
+        reconsider_quantized(trial, model, outputs, tolerance)
+        if uses_halves(model) and arguments.tolerance is None:
+            reconsider(trial, model, outputs, tolerance)
     result["ok"] = all(output["ok"] for output in result["outputs"])
     result["searched"] = not result["ok"] and model is not None
     if model and not result["ok"]:
@@ -112,8 +114,8 @@ def _verdict(result: Result) -> str:
             "Set sizes with --dim, or give values with --inputs."
         )
     if result["ok"]:
-        rounded = any(output["detail"] for output in result["outputs"])
-        exception = ", or within the model's own f16 rounding" if rounded else ""
+        causes = {out["detail"].partition(":")[0] for out in result["outputs"] if out["detail"]}
+        exception = f", or within the model's own {' and '.join(sorted(causes))}" if causes else ""
         return f"Every output matches the CPU provider within {result['tolerance']:g}{exception}."
     if not result["searched"]:
         return "An output differs. Finding the first tensor that does needs the .onnx file."

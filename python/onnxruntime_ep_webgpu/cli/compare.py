@@ -11,6 +11,7 @@ import onnx
 from .._model_file import tensors_of
 from .inputs import NUMPY_TYPES
 from .output import Result, progress
+from .running import BF16
 from .trial import Trial
 
 _FULL_PRECISION_TOLERANCE = 1e-3
@@ -135,7 +136,7 @@ def first_difference(trial: Trial, model: onnx.ModelProto, tolerance: float) -> 
         del graph.output[len(outputs) :]
         with progress(f"Comparing tensors {start + 1} to {start + len(batch)} of {len(names)}"):
             cpu = trial.on_cpu(reference, optimized=False)
-            readable = {entry.name for entry in cpu.get_outputs() if entry.type in NUMPY_TYPES}
+            readable = {out.name for out in cpu.get_outputs() if out.type in (*NUMPY_TYPES, BF16)}
             if not (batch := [name for name in batch if name in readable]):
                 continue
             values = trial.run(trial.on_gpu(variant), batch), trial.run(cpu, batch)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from .._errors import FuselageError
 from .output import Result, heading, table
+from .running import runner
 from .trial import Trial, read_report, report_file
 
 _NODES_SHOWN = 4
@@ -56,11 +57,11 @@ def run(arguments: argparse.Namespace) -> Result:
     runs = []
     with report_file() as path:
         gpu = trial.on_gpu(reportFile=path, profile="1")
-        feeds = trial.inputs(gpu).arrays
+        run_once = runner(gpu, trial.inputs(gpu).arrays)
         with trial.running(gpu):
-            gpu.run(None, feeds)
+            run_once()
             for _ in range(arguments.runs):
-                gpu.run(None, feeds)
+                run_once()
                 runs.append(read_report(path)["profile"])
     result = trial.summary(gpu)
     dispatches = _median_dispatches(runs)

@@ -19,6 +19,7 @@ from .._session import CPU, Configure, Session, session
 from .dimensions import implied_sizes
 from .inputs import Inputs
 from .output import Result, progress
+from .running import runner
 
 FATAL_ONLY = 4
 
@@ -84,7 +85,7 @@ class Trial:
     def run(self, opened: "ort.InferenceSession", names: Sequence[str] | None = None) -> list[Any]:
         feeds = self.inputs(opened).arrays
         with self.running(opened):
-            return list(opened.run(names, feeds))
+            return runner(opened, feeds, names)()
 
     @contextmanager
     def running(self, opened: "ort.InferenceSession") -> Iterator[None]:
@@ -109,7 +110,7 @@ class Trial:
             return False
         try:
             with self._step("Trying the inputs on the CPU"):
-                cpu.run(None, inputs.arrays)
+                runner(cpu, inputs.arrays)()
         except FuselageError:
             return True
         return False
