@@ -1,6 +1,7 @@
 """Opens a model on a GPU, or says why not."""
 
 import os
+import re
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -17,6 +18,7 @@ from ._model_file import check_model_file
 from ._options import Option, options_as_text
 
 CPU = "CPUExecutionProvider"
+_UNPLACED_NODE = re.compile(r"Provider type for (\w+) node .* is not set")
 
 Fallback = str | tuple[str, Mapping[str, str]]
 Configure = Callable[["ort.SessionOptions"], object]
@@ -164,7 +166,16 @@ def _open_on_gpu(
         if not allow_cpu_nodes:
             settings.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
         settings.add_provider_for_devices(gpus, options)
-        return Session(source, settings, enable_fallback=0)
+        try:
+            return Session(source, settings, enable_fallback=0)
+        except Exception as error:  # ONNX Runtime's errors share no narrower base.
+            if not (unplaced := _UNPLACED_NODE.search(str(error))):
+                raise
+            raise NoProviderError(
+                f"the CPU provider cannot run a {unplaced[1]} node that the GPU did not take: "
+                "either it is unsupported, or the model's weights do not fit in GPU memory "
+                f"(see gpuMemoryLimit). {one_line(error)}"
+            ) from error
 
 
 def _open_on_other(

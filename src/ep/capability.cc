@@ -10,6 +10,7 @@
 #include "ep/graph_reader.h"
 #include "ep/host_readers.h"
 #include "ep/partition.h"
+#include "onnx/updated_inputs.h"
 
 namespace fuselage::ep {
 namespace {
@@ -125,7 +126,8 @@ class Placer {
         placed.place = kernel ? PlacedNode::Place::Kernel : PlacedNode::Place::Partition;
     }
     placed.alone = is_context_node(node);
-    placed.keeps_constants = placed.alone && std::ranges::any_of(real_inputs_of(node), is_constant);
+    placed.needs_gpu = placed.alone || onnx::updates_inputs(copy);
+    placed.keeps_constants = placed.alone && ep::keeps_constants(node);
     const bool drops_constants = placed.place == PlacedNode::Place::Partition &&
                                  !keeps_constants_ && !placed.keeps_constants;
     const size_t host_inputs = kernel ? count_host_inputs(copy) : 0;
@@ -150,9 +152,6 @@ class Placer {
   std::optional<std::string> reason_to_decline(const OrtNode* node, onnx::Node& copy, bool kernel) {
     if (is_context_node(node)) return std::nullopt;
     if (options_.cpu_nodes.contains(copy.name)) return "it is listed in forceCpuNodeNames";
-    // ONNX Runtime writes EPContext nodes into the main graph only.
-    if (options_.context.write && !parent_.empty())
-      return "a subgraph is compiled when the compiled model is loaded";
     if (will_be_expanded(parent_)) return fmt::format("it is in a subgraph of {}", parent_);
     if (auto reason =
             kernel ? reason_for_no_kernel(node, support_) : reason_not_to_compile(node, copy)) {
@@ -231,6 +230,14 @@ Claim claim_nodes(const OrtGraph* graph, OrtEpGraphSupportInfo* support, const O
     weights.push_back(weights_of(node, reader));
   }
   Claim claim{.bytes_without_room = spreader.spread(placed, weights)};
+  // ONNX Runtime writes EPContext nodes into the main graph only. A subgraph's weights have been
+  // given their room all the same, since they will need it.
+  if (options.context.write && !parent_operator(graph).empty()) {
+    for (PlacedNode& node : placed) {
+      if (std::exchange(node.place, PlacedNode::Place::Cpu) != PlacedNode::Place::Cpu)
+        node.reason = "a subgraph is compiled when the compiled model is loaded";
+    }
+  }
   if (options.context.write && missing_copies(graph).between_nodes)
     claim.refusal =
         "ONNX Runtime cannot write a compiled model from a .ort file; use the .onnx one";

@@ -62,6 +62,7 @@ CompiledNode::CompiledNode(onnx::Model model, std::span<const std::byte> stored_
       device_(gpu.device),
       allowance_(gpu.program.allowance),
       has_timestamps_(gpu.adapter.timestamps),
+      warn_(gpu.program.warn),
       runs_(runs),
       ports_(std::move(ports)),
       updated_inputs_(onnx::expose_updated_inputs(model)),
@@ -78,6 +79,14 @@ CompiledNode::CompiledNode(onnx::Model model, std::span<const std::byte> stored_
   ReleaseState = [](OrtNodeComputeInfo*, void*) noexcept {};
 }
 
+// No error, since the copy that binding an input makes looks just like one that the caller keeps.
+void CompiledNode::warn_of_lost_updates() {
+  if (warned_.exchange(true)) return;
+  warn_(
+      "A cache that is updated in place was copied from another GPU, and the original is not "
+      "updated. Bind it on the session's first GPU, or make it an output of the model too.");
+}
+
 void CompiledNode::compute(OrtKernelContext* context) {
   if (device_->lost()) fail(ErrorKind::DeviceLost, "the GPU device was lost; create a new session");
   Staging staging(device_, allowance_);
@@ -92,8 +101,11 @@ void CompiledNode::compute(OrtKernelContext* context) {
     inputs[i] = {type.dtype, std::move(type.shape), staging.input(locate(value))};
   }
   const auto allocate = [&](size_t index, std::span<const int64_t> shape) {
-    if (const size_t named = ports_.host_outputs.size(); index >= named)
-      return staging.output(locate(input_at(updated_inputs_[index - named])));
+    if (const size_t named = ports_.host_outputs.size(); index >= named) {
+      const Location updated = locate(input_at(updated_inputs_[index - named]));
+      if (updated.from_other_gpu) warn_of_lost_updates();
+      return staging.output(updated);
+    }
     const HostMemoryScope scope(ports_.host_outputs[index]);
     const Location output = locate(
         get<OrtValue*>(api().KernelContext_GetOutput, context, index, shape.data(), shape.size()));

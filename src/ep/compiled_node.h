@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <vector>
 
@@ -25,10 +26,13 @@ class CompiledNode : public OrtNodeComputeInfo {
 
  private:
   void compute(OrtKernelContext* context);
+  void warn_of_lost_updates();
 
   std::shared_ptr<gpu::Device> device_;
   gpu::AllowancePtr allowance_;
   bool has_timestamps_;
+  decltype(ProgramOptions::warn) warn_;
+  std::atomic<bool> warned_ = false;
   RunTracker& runs_;
   Ports ports_;
   std::vector<size_t> updated_inputs_;  // where the outputs beyond ONNX Runtime's go

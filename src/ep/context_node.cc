@@ -1,5 +1,6 @@
 #include "ep/context_node.h"
 
+#include <algorithm>
 #include <climits>
 #include <sstream>
 #include <utility>
@@ -135,6 +136,10 @@ std::vector<const OrtValueInfo*> real_inputs_of(const OrtNode* node) {
   std::vector<const OrtValueInfo*> inputs = inputs_of(node);
   inputs.resize(inputs.size() - std::min<uint64_t>(inputs.size(), Notes::of(node).spare_inputs));
   return inputs;
+}
+
+bool keeps_constants(const OrtNode* node) {
+  return std::ranges::any_of(real_inputs_of(node), is_constant);
 }
 
 std::set<std::string> subgraph_weights_of(const OrtGraph* graph) {

@@ -15,6 +15,8 @@ ContainerSeal seal_of(const OrtNode* node);
 int64_t weight_bytes_of(const OrtNode* node);
 // Its inputs, less those that are there only so that ONNX Runtime keeps the weights of subgraphs.
 std::vector<const OrtValueInfo*> real_inputs_of(const OrtNode* node);
+// Whether ONNX Runtime must go on passing it constants, which then include those spare inputs.
+bool keeps_constants(const OrtNode* node);
 // The model's inputs and outputs get the names that the node's have.
 Container read_context_node(const OrtNode* node, const OrtGraph* graph,
                             const ContextOptions& options, WeightReader& weights);

@@ -20,6 +20,7 @@ struct PlacedNode {
   Place place = Place::Cpu;
   bool alone = false;            // an EPContext node, which is a partition by itself
   bool keeps_constants = false;  // whether ONNX Runtime must go on passing them to such a node
+  bool needs_gpu = false;        // the CPU provider cannot run it
   size_t gpu = 0;                // among the session's
   std::vector<std::string> host_inputs;  // those that even our kernel reads on the host
   std::vector<std::string> device_inputs;

@@ -52,6 +52,12 @@ class AddressSpace {
     lock.unlock();
   }
 
+  void mark_from_other_gpu(const void* address) {
+    const std::lock_guard lock(mutex_);
+    const auto found = allocations_.find(reinterpret_cast<uintptr_t>(address));
+    if (found != allocations_.end()) found->second.whole.from_other_gpu = true;
+  }
+
   Location find(const void* pointer, size_t bytes) {
     const auto address = reinterpret_cast<uintptr_t>(pointer);
     const std::lock_guard lock(mutex_);
@@ -161,6 +167,11 @@ void copy_tensors(std::span<const OrtValue*> sources, std::span<OrtValue*> targe
   std::vector<Copy> copies;
   for (size_t i = 0; i < sources.size(); ++i) {
     const Copy copy{locate(sources[i]), locate(targets[i])};
+    if (copy.source.storage && copy.target.storage &&
+        &copy.source.storage->device() != &copy.target.storage->device()) {
+      AddressSpace::instance().mark_from_other_gpu(
+          get<const void*>(api().GetTensorData, targets[i]));
+    }
     AdapterCache* const adapters = AdapterCache::current();
     if (adapters == nullptr || !adapters->serve(sources[i], copy)) copies.push_back(copy);
   }

@@ -16,9 +16,10 @@ struct Location {
   size_t offset = 0;
   std::byte* host = nullptr;
   size_t bytes = 0;
+  bool from_other_gpu = false;  // whether ONNX Runtime has copied another GPU's tensor here
 
   Location slice(size_t start, size_t length) const {
-    return {storage, offset + start, host ? host + start : nullptr, length};
+    return {storage, offset + start, host ? host + start : nullptr, length, from_other_gpu};
   }
 };
 

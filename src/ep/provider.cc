@@ -127,7 +127,8 @@ void Provider::claim(const OrtGraph* graph, OrtEpGraphSupportInfo* support) {
   }
   if (claim_.bytes_without_room > 0 && !std::exchange(warned_of_room_, true)) {
     logger_.warn(fmt::format(
-        "{:.1f} MiB of the model's weights do not fit in {}, so their nodes run on the CPU.",
+        "{:.1f} MiB of the model's weights do not fit in {}, so their nodes run on the CPU. If it "
+        "lacks one of their operators, ONNX Runtime will refuse the model.",
         static_cast<double>(claim_.bytes_without_room) / (1 << 20),
         options_.memory_limit > 0 ? "the GPU memory that gpuMemoryLimit or gpu_mem_limit allows"
                                   : "the driver's budget of GPU memory"));

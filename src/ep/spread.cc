@@ -51,27 +51,33 @@ std::map<std::string, int64_t> repacked_bytes(std::span<const PlacedNode> nodes,
 }  // namespace
 
 std::vector<NodeWeight> weights_of(const OrtNode* node, WeightReader& reader) {
-  if (is_context_node(node)) {
-    return {{get<const char*>(api().Node_GetName, node), weight_bytes_of(node),
-             [checksum = seal_of(node).checksum] { return checksum; }}};
+  std::vector<NodeWeight> weights;
+  const bool compiled = is_context_node(node);
+  if (compiled) {
+    weights.push_back({get<const char*>(api().Node_GetName, node), weight_bytes_of(node),
+                       [checksum = seal_of(node).checksum] { return checksum; }});
   }
   const std::string_view op = get<const char*>(api().Node_GetOperatorType, node);
-  std::vector<NodeWeight> weights;
-  for (const OrtValueInfo* input : inputs_of(node)) {
-    const bool constant = is_constant(input);
-    if (!constant && !is_overridable(input)) continue;
+  for (const OrtValueInfo* input :
+       compiled && !keeps_constants(node) ? real_inputs_of(node) : inputs_of(node)) {
+    if (!is_constant(input) && !is_overridable(input)) continue;
+    const bool passed = compiled || is_overridable(input);
     const onnx::ValueInfo info = info_of(input);
     double bytes = bit_width(info.dtype) / 8.0;
     for (const onnx::DeclaredDim& dim : info.shape.value_or(std::vector<onnx::DeclaredDim>()))
       bytes *= static_cast<double>(std::max<int64_t>(dim.size, 0));
-    const auto identity = [&reader, input, info, constant,
-                           known = std::optional<Hash>()]() mutable {
-      if (!known) known = constant ? reader.read(input, info)->identity : Hash();
+    const auto identity = [&reader, input, info, passed, known = std::optional<Hash>()]() mutable {
+      if (!known) known = passed ? Hash() : reader.read(input, info)->identity;
       return *known;
     };
     weights.push_back({info.name, static_cast<int64_t>(std::min(bytes, 0x1p48)), identity,
-                       constant && is_float(info.dtype) && !op.starts_with("Gather")});
+                       !passed && is_float(info.dtype) && !op.starts_with("Gather"), passed});
   }
+  return weights;
+}
+
+Spreader::Weights Spreader::passed_among(Weights weights) {
+  std::erase_if(weights, [](const auto& weight) { return !weight.second->passed; });
   return weights;
 }
 
@@ -103,13 +109,19 @@ int64_t Spreader::cost_on(size_t gpu, const Weights& weights) {
   return cost;
 }
 
+bool Spreader::has_room(size_t gpu, const Weights& weights) {
+  return cost_on(gpu, weights) <= std::max<int64_t>(room_on(gpu).left, 0);
+}
+
 void Spreader::take(size_t gpu, const Weights& weights) {
+  if (gpu > 0) take(0, passed_among(weights));
   room_on(gpu).left -= cost_on(gpu, weights);
   for (const auto& weight : weights) room_on(gpu).taken.insert(weight.first);
 }
 
 std::optional<size_t> Spreader::first_with_room(size_t from, const Weights& weights,
                                                 int64_t repacking) {
+  if (!has_room(0, passed_among(weights))) return {};
   for (size_t gpu = from; gpu < gpus_.size(); ++gpu) {
     const int64_t cost = cost_on(gpu, weights);
     Room& room = room_on(gpu);
@@ -126,13 +138,20 @@ int64_t Spreader::spread(std::span<PlacedNode> nodes,
                          std::span<const std::vector<NodeWeight>> weights) {
   const auto gather = [&](std::span<const size_t> members, Weights& into) {
     for (const size_t member : members) {
-      for (const NodeWeight& weight : weights[member]) into[{weight.name, weight.bytes}] = &weight;
+      for (const NodeWeight& weight : weights[member])
+        into[{weight.name, weight.bytes, weight.passed}] = &weight;
     }
   };
-  const std::vector<std::vector<size_t>> groups = form_groups(nodes);
+  std::vector<std::vector<size_t>> groups = form_groups(nodes);
+  // Compiled partitions choose first, as other nodes can make way for them.
+  std::ranges::stable_partition(
+      groups, [&](const auto& group) { return !group.empty() && nodes[group.front()].alone; });
   Weights all;
   for (const std::vector<size_t>& group : groups) gather(group, all);
   is_tight_ = is_tight_ || 2 * cost_on(0, all) > room_on(0).left;
+  // The first GPU must not fill up before later ones' nodes have their share of it.
+  if (const Weights passed = passed_among(all); gpus_.size() > 1 && has_room(0, passed))
+    take(0, passed);
 
   std::map<std::string, int64_t> repacked = repacked_bytes(nodes, weights);
   Weights left_over;
@@ -146,8 +165,8 @@ int64_t Spreader::spread(std::span<PlacedNode> nodes,
         first_with_room(current, own, inputs.empty() ? 0 : repacked[inputs[0]]);
     if (gpu) {
       current = *gpu;
-    } else if (nodes[group.front()].alone) {
-      // The CPU cannot run a compiled partition, so it gets the GPU that comes closest.
+    } else if (nodes[group.front()].needs_gpu) {
+      // It gets the GPU that comes closest.
       gpu = std::min(current, gpus_.size() - 1);
       for (size_t other = *gpu + 1; other < gpus_.size(); ++other) {
         if (room_on(other).left > room_on(*gpu).left) gpu = other;

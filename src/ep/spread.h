@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <tuple>
 
 #include "ep/host_readers.h"
 #include "ep/session_gpus.h"
@@ -14,6 +15,7 @@ struct NodeWeight {
   int64_t bytes;
   std::function<Hash()> identity;  // the first call may read every byte
   bool repacked = false;           // whether it may be on the GPU in two layouts while it is loaded
+  bool passed = false;  // whether ONNX Runtime holds it, always on the first GPU, and passes it in
 };
 
 // `reader` must outlive them.
@@ -29,7 +31,7 @@ class Spreader {
   int64_t spread(std::span<PlacedNode> nodes, std::span<const std::vector<NodeWeight>> weights);
 
  private:
-  using Weights = std::map<std::pair<std::string, int64_t>, const NodeWeight*>;
+  using Weights = std::map<std::tuple<std::string, int64_t, bool>, const NodeWeight*>;
   struct Room {
     int64_t whole;
     int64_t left;
@@ -39,8 +41,10 @@ class Spreader {
     std::set<Weights::key_type> taken;
   };
 
+  static Weights passed_among(Weights weights);
   Room& room_on(size_t gpu);
   int64_t cost_on(size_t gpu, const Weights& weights);
+  bool has_room(size_t gpu, const Weights& weights);
   std::optional<size_t> first_with_room(size_t from, const Weights& weights, int64_t repacking);
   void take(size_t gpu, const Weights& weights);
 

@@ -44,4 +44,9 @@ std::vector<size_t> expose_updated_inputs(Model& model) {
   return positions;
 }
 
+bool updates_inputs(const Node& node) {
+  const Operator* entry = operator_table().find(node);
+  return entry != nullptr && !entry->updates.empty();
+}
+
 }  // namespace fuselage::onnx

@@ -8,5 +8,6 @@ namespace fuselage::onnx {
 // (Operator::updates). This adds such results to the end of the model's outputs, and gives for each
 // the position of the input whose memory it must be written to.
 std::vector<size_t> expose_updated_inputs(Model& model);
+bool updates_inputs(const Node& node);
 
 }  // namespace fuselage::onnx

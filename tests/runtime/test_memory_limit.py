@@ -1,6 +1,7 @@
 """Limits on GPU memory, models that exceed them, and memory that lies idle."""
 
 import json
+import re
 import tempfile
 import time
 from pathlib import Path
@@ -11,6 +12,7 @@ import onnxruntime as ort
 import pytest
 from runtime_support import check_affine, counters, create_session, in_child, ramp, register
 
+import onnxruntime_ep_webgpu as webgpu
 from harness import assert_close, cpu_session, make_model, node, random
 
 MIB = 1 << 20
@@ -121,6 +123,120 @@ def one_giant():
 
 def test_one_giant_weight_leaves_alone():
     in_child(one_giant)
+
+
+def compiled(devices, model, limit):
+    settings = ort.SessionOptions()
+    settings.add_provider_for_devices(devices, {"gpuMemoryLimit": str(limit)})
+    source = model.SerializeToString()
+    compiler = ort.ModelCompiler(settings, source, embed_compiled_data_into_model=True)
+    return compiler.compile_to_bytes()
+
+
+def check_with_and_without_compiling(devices, model, limit):
+    """Gives the counts of nodes on the CPU, and the GPUs in use."""
+    plain = Opened(devices, model, gpuMemoryLimit=limit).check()
+    source = compiled(devices, model, limit)
+    session = create_session(devices, source, cpu_nodes=True, gpuMemoryLimit=limit)
+    assert_close(session.run(None, X)[0], cpu_session(model).run(None, X)[0], 1e-4)
+    return plain.on_cpu(), plain.report()["session"]["devices"]
+
+
+def overridable_layers(gpus, names, expected):
+    model = layers(6)
+    model.graph.input.extend(onnx.helper.make_tensor_value_info(n, 1, [1024] * 2) for n in names)
+    assert check_with_and_without_compiling(register()[:gpus], model, 22 * MIB) == tuple(expected)
+
+
+@pytest.mark.parametrize(
+    ("gpus", "names", "expected"),
+    [
+        (1, [f"w{i}" for i in range(6)], (2, [0])),
+        pytest.param(2, [f"w{i}" for i in range(6)], (2, [0]), marks=several_devices),
+        pytest.param(2, ["w5"], (0, [0, 1]), marks=several_devices),
+    ],
+)
+def test_overridable_initializers_take_room_on_the_first_gpu(twins, gpus, names, expected):
+    in_child(overridable_layers, gpus, names, expected, env=twins)
+
+
+def layers_in_loops():
+    model = layers(8)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.int64(2), "turns"))
+    for i in (1, 4, 7):
+        body = onnx.parser.parse_graph(
+            f"""body (int64 turn, bool go, float[rows, 1024] v) => (bool on, float[rows, 1024] u) {{
+                on = Identity(go)
+                u = MatMul(v, w{i})
+            }}"""
+        )
+        model.graph.node[2 * i].CopyFrom(node("Loop", f"turns,,h{i - 1}", f"p{i}", body=body))
+    assert check_with_and_without_compiling(register(), model, 22 * MIB)[0] == 4
+
+
+def test_compiling_leaves_room_for_subgraphs():
+    in_child(layers_in_loops)
+
+
+def paged_attention_after_layers():
+    """Gives the model, its caches, and its other inputs."""
+    model = layers(4)
+    inputs = {name: random(3, 1024, dtype=np.float16) for name in "kv"}
+    inputs |= {"starts": np.int32([0, 3]), "pasts": np.int32([0]), "table": np.int32([[0]])}
+    caches = {name: np.zeros((1, 16, 16, 64), np.float16) for name in ("k_cache", "v_cache")}
+    heads = {"num_heads": 16, "kv_num_heads": 16, "domain": "com.microsoft"}
+    nodes = [
+        *model.graph.node[:-1],
+        node("Cast", "h3", "q", to=onnx.TensorProto.FLOAT16),
+        node("PagedAttention", "q,k,v,k_cache,v_cache,starts,pasts,table", **heads),
+    ]
+    weights = {t.name: onnx.numpy_helper.to_array(t) for t in model.graph.initializer}
+    return make_model(nodes, X | inputs | caches, weights), caches, X | inputs
+
+
+def update_bound_caches(gpus, caches_on):
+    model, caches, inputs = paged_attention_after_layers()
+    session = create_session(
+        register()[:gpus], model.SerializeToString(), cpu_nodes=True, gpuMemoryLimit=17 * MIB
+    )
+    held = {n: ort.OrtValue.ortvalue_from_numpy(a, "webgpu", caches_on) for n, a in caches.items()}
+    binding = session.io_binding()
+    binding.bind_output("y")
+    for name, array in inputs.items():
+        binding.bind_cpu_input(name, array)
+    for name, value in held.items():
+        binding.bind_ortvalue_input(name, value)
+    for _ in range(2):
+        session.run_with_iobinding(binding)
+    if caches_on == 0:
+        np.testing.assert_array_equal(held["k_cache"].numpy().reshape(16, -1)[:3], inputs["k"])
+
+
+@pytest.mark.parametrize(
+    ("gpus", "caches_on"), [(1, 0), (1, 1), pytest.param(2, 0, marks=several_devices)]
+)
+def test_paged_caches_change_on_the_first_gpu_and_warn_on_another(twins, gpus, caches_on):
+    log = in_child(update_bound_caches, gpus, caches_on, env=twins)
+    assert log.count("the original is not updated") == caches_on
+
+
+def no_cpu_kernel_after_the_cut():
+    model = layers(4)
+    model.graph.node[-1].output[0] = "sum"
+    model.graph.node.extend(
+        [
+            node("Cast", "sum", "narrow", to=onnx.TensorProto.BFLOAT16),
+            node("Tanh", "narrow", "bent"),
+            node("Cast", "bent", to=onnx.TensorProto.FLOAT),
+        ]
+    )
+    with pytest.raises(webgpu.NoProviderError, match=r"cannot run a Tanh.*gpuMemoryLimit"):
+        webgpu.session(model.SerializeToString(), gpuMemoryLimit=17 * MIB)
+
+
+def test_a_node_that_the_cpu_cannot_take_over_is_put_down_to_the_limit():
+    log = in_child(no_cpu_kernel_after_the_cut)
+    assert re.search("gpuMemoryLimit.*will refuse the model", log)
 
 
 def too_large_a_request():
