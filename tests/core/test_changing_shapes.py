@@ -102,8 +102,8 @@ def serve_images(body, constants, sides=(9, 40)):
 PADS_TO_A_MULTIPLE = {
     "two remainders": "over = Mod(size, four) short = Sub(four, over) after = Mod(short, four)",
     "a negative remainder": "less = Neg(size) after = Mod(less, four)",
-    "a comparison": """over = Mod(size, four) ragged = Cast<to = 9>(over) more = Cast<to = 7>(ragged)
-        whole = Mul(more, four) after = Sub(whole, over)""",
+    "a comparison": """over = Mod(size, four) ragged = Cast<to = 9>(over)
+        more = Cast<to = 7>(ragged) whole = Mul(more, four) after = Sub(whole, over)""",
     # As PyTorch exports a division that rounds down.
     "a floor": """sum = Add(size, three) cut = Div(sum, four) over = Mod(sum, four)
         exact = Equal(over, none) inexact = Not(exact) negative = Less(sum, none)
