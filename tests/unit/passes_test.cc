@@ -70,8 +70,16 @@ TEST_F(Passes, AttentionIsRecognisedThroughElementwiseChanges) {
   EXPECT_EQ(live<Primitive>().size(), 1);
 }
 
-TEST_F(Passes, TransposedScoresAreNoAttention) {
-  const Value scores = transpose(matmul(input({2, 7, 8}), input({2, 8, 7}), DType::F32), {0, 2, 1});
+TEST_F(Passes, TransposedScoresSwapTheQueriesAndTheKeys) {
+  const Value queries = input({2, 8, 7});
+  const Value scores = transpose(matmul(input({2, 7, 8}), queries, DType::F32), {0, 2, 1});
+  run(recognize_attention, {matmul(softmax(scores), input({2, 7, 8}), DType::F32)});
+  ASSERT_EQ(live<SoftmaxAttention>().size(), 1);
+  EXPECT_EQ(live<SoftmaxAttention>()[0]->operands[kQuery].body->node, queries.node());
+}
+
+TEST_F(Passes, ReversedScoresAreNoAttention) {
+  const Value scores = slice(matmul(input({2, 7, 8}), input({2, 8, 7}), DType::F32), 2, 6, 7, -1);
   run(recognize_attention, {matmul(softmax(scores), input({2, 7, 8}), DType::F32)});
   EXPECT_TRUE(live<SoftmaxAttention>().empty());
 }
