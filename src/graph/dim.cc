@@ -19,6 +19,7 @@ constexpr size_t kMaxTerms = 400;
 constexpr int kMaxNesting = 1000;
 // Formulas share their parts, so spelled out in full they may double in length with each layer.
 constexpr int kMaxSpelledDepth = 6;
+constexpr int64_t kLargestPad = 7;
 constexpr int64_t kHuge = int64_t{1} << 62;
 constexpr int64_t kMaxSymbol = INT32_MAX;
 
@@ -98,6 +99,30 @@ int64_t typical_or_one(const Compute& compute) {
   }
 }
 
+// The first term by degree and then by atoms, an order that multiplication keeps.
+Dim leading_term(const Polynomial& polynomial) {
+  const auto degree = [](const Term& term) { return term.atoms.size(); };
+  return Dim(Polynomial{polynomial.env, {std::ranges::max(polynomial.terms, {}, degree)}});
+}
+
+// Long division, if that leaves nothing.
+std::optional<Dim> exact_quotient(Dim rest, const Dim& divisor) {
+  if (divisor.hint() != 0 && divisor.hint() != -1 && rest.hint() % divisor.hint() != 0) return {};
+  const Dim lead = leading_term(*divisor.polynomial());
+  Dim quotient = 0;
+  try {
+    for (size_t steps = 0; !rest.is_constant(); ++steps) {
+      const Dim::Split step = leading_term(*rest.polynomial()).split(lead);
+      if (!step.rest.is(0) || steps > kMaxTerms) return {};
+      quotient = quotient + step.quotient;
+      rest = rest - step.quotient * divisor;
+    }
+  } catch (const Error&) {
+    return {};  // The terms of a division that does not come out may overflow.
+  }
+  return rest.is(0) ? std::optional(quotient) : std::nullopt;
+}
+
 void collect_symbols(const Dim& dim, HashSet& seen, std::set<int>& found) {
   if (dim.is_constant() || !seen.insert(dim.hash()).second) return;
   for (const Term& term : dim.polynomial()->terms) {
@@ -172,6 +197,8 @@ int64_t Dim::common_factor() const {
   return factor;
 }
 
+int Dim::nesting() const { return is_constant() ? 0 : polynomial_->depth; }
+
 std::set<int> Dim::symbols() const {
   std::set<int> found;
   HashSet seen;
@@ -208,9 +235,9 @@ Dim::Split Dim::split(const Dim& divisor) const {
   if (const Polynomial* other = divisor.polynomial()) {
     unit = other->terms.back();
     if (other->terms.size() > 1 || other->constant != 0) {
-      // A sum divides only its multiples; one of its terms tells which multiple to try.
-      const Dim guess = split(Dim(Polynomial{other->env, {unit}})).quotient;
-      return (guess * divisor).hash() == hash() ? Split{guess, 0} : Split{0, *this};
+      // A sum divides only its multiples.
+      const std::optional<Dim> exact = exact_quotient(*this, divisor);
+      return exact ? Split{*exact, 0} : Split{0, *this};
     }
   }
   Polynomial quotient{polynomial_->env};
@@ -294,7 +321,8 @@ Dim operator/(const Dim& a, const Dim& b) {
     return -a / -b;
   }
   const auto [quotient, rest] = a.split(b);
-  if (rest.surely_non_negative() && (b - rest - 1).surely_non_negative()) return quotient;
+  if (rest.is(0) || (rest.surely_non_negative() && (b - rest - 1).surely_non_negative()))
+    return quotient;
   if ((-rest - 1).surely_non_negative() && (rest + b).surely_non_negative()) return quotient - 1;
   return quotient + apply(SizeFunction::Quotient, rest, b);
 }
@@ -325,9 +353,12 @@ Dim apply(SizeFunction function, const Dim& a, const Dim& b) {
             .lowest = lowest_result(function, a, b),
             .depth = depth};
   atom.hash.add(static_cast<uint64_t>(function)).add(a.hash()).add(b.hash());
-  // A count that comes from floats is taken to stay positive, as a symbol is.
-  const bool counts = function == SizeFunction::ToInteger || function == SizeFunction::CeilQuotient;
-  if (counts && from_atom(env_of(a, b), atom) > 0) atom.lowest = 1;
+  // A count that comes from floats is taken to stay positive, as a symbol is. One that is usually
+  // small is more likely a pad, which may be zero.
+  if (function == SizeFunction::ToInteger || function == SizeFunction::CeilQuotient) {
+    const int lowest = function == SizeFunction::ToInteger && atom.typical <= kLargestPad ? 0 : 1;
+    if (from_atom(env_of(a, b), atom) >= lowest) atom.lowest = lowest;
+  }
   return from_atom(env_of(a, b), std::move(atom));
 }
 

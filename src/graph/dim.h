@@ -42,6 +42,7 @@ class Dim {
   bool surely_non_negative() const;
   bool surely_multiple_of(const Dim& divisor) const;
   int64_t common_factor() const;  // the greatest number that it is visibly a multiple of
+  int nesting() const;  // of its functions: 0 for a constant, and 1 for a polynomial in symbols
   std::set<int> symbols() const;
   struct Linear;
   std::optional<Linear> as_linear() const;

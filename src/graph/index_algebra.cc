@@ -145,9 +145,8 @@ std::optional<Parts> split_by_factor(const Expr& x, const Dim& divisor) {
   for (size_t i = 0; i < x->args.size(); ++i) {
     Dim factor = x->dims[i];
     if (factor.is_constant()) factor = std::gcd(factor.hint(), divisor.common_factor());
-    if (factor.is(1) || !factor.surely_non_negative() || !divisor.surely_multiple_of(factor)) {
-      continue;
-    }
+    // A rest below the factor shows that to be positive, even where its formula does not.
+    if (factor.is(1) || factor.hint() <= 0 || !divisor.surely_multiple_of(factor)) continue;
     Parts parts = split(x, factor);
     if (surely_below(parts.rest, factor)) return parts;
   }

@@ -27,7 +27,7 @@ Shape broadcast_shapes(const Shape& a, const Shape& b) {
     if (x.is(1) || y.is(1)) {
       dim = x.is(1) ? y : x;
     } else if (x == y) {
-      dim = x.is_constant() ? x : y;
+      dim = x.nesting() < y.nesting() ? x : y;
     } else if (x == 1 || y == 1) {
       dim = x == 1 ? y : x;
     } else {

@@ -1,6 +1,7 @@
 #include "primitives/attention.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "graph/math.h"
 #include "graph/views.h"
@@ -13,6 +14,7 @@ namespace fuselage {
 namespace {
 
 constexpr double kLeastMovedFactor = 0.25;  // with less, queries in f16 might underflow
+constexpr double kLargestScale = 1000;
 
 // Keys are read by every block of queries, so a factor that shrinks them costs less on the queries.
 std::pair<Operand, float> without_factor(Operand keys) {
@@ -71,6 +73,16 @@ std::optional<Scores> match_scores(const Expr& body, const Shape& extents) {
   return {};
 }
 
+// Whether a score is made of products and moderate numbers alone, and so has no mask in it.
+bool is_unmasked(const Expr& score) {
+  bool unmasked = true;
+  visit(with_maps_opened(score), [&](const Expr& part) {
+    unmasked &= part->op == Op::Load ? as<Product>(*part->node) != nullptr
+                                     : std::abs(part.as_real().value_or(0)) < kLargestScale;
+  });
+  return unmasked;
+}
+
 // Takes over what the model does to the weights after the softmax, if attention can. It may change
 // the `score`.
 std::optional<Zeroing> match_zeroing(const Expr& weight, Expr& score, DType dtype) {
@@ -84,7 +96,7 @@ std::optional<Zeroing> match_zeroing(const Expr& weight, Expr& score, DType dtyp
     std::vector<Expr> args = {masked->args[0], plain, plain};
     args[side] = 0.0F;
     if (!(masked->args[side].as_real().value_or(0) <= hiding_bias(dtype)) ||
-        !weight.same_as(with_args(masked, args)))
+        !weight.same_as(with_args(masked, args)) || !is_unmasked(masked->args[3 - side]))
       continue;
     args = masked->args;
     args[side] = -kInfinity;

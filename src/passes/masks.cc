@@ -40,8 +40,8 @@ class BiasFinder {
         return without_bias(args[2 - side], factor);
       }
     }
-    // Models clamp a masked score to keep it finite.
-    if (score->op == Op::Select && args[2]->op == Op::Max) {
+    // Models clamp a masked score to keep it finite. A later bias might undo what that hides.
+    if (score->op == Op::Select && bias.as_real() && args[2]->op == Op::Max) {
       const std::vector<Expr>& clamped = args[2]->args;
       if (hides(clamped[1], factor) && score.same_as(maximum(clamped[0], clamped[1])))
         return maximum(without_bias(clamped[0], factor), clamped[1]);

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
-from harness import Session, assert_matches_cpu, random
+from harness import Session, assert_matches_cpu, make_model, node, random
 
 HEAD = """<ir_version: 10, opset_import: ["": 21]>
     g (float[B,2,M,8] q, float[B,2,N,8] k, float[B,2,N,8] v, bool[M,N] hide) => (float[] y)
@@ -42,6 +42,10 @@ NEAR_MISSES = {
         y = MatMul(p, v)""",
     "weights masked that still count": f"""{SCORES} m = Where(hide, mild, s) all = Softmax(m)
         p = Where(hide, zero, all) y = MatMul(p, v)""",
+    "weights masked beside another mask": f"""{SCORES} shown = Not(hide) w = Where(shown, low, s)
+        m = Where(hide, low, w) all = Softmax(m) p = Where(hide, zero, all) y = MatMul(p, v)""",
+    "a bias that undoes a clamp": f"""{MASKED} c = Max(m, billion) lift = Where(hide, billion, zero)
+        up = Neg(lift) l = Add(c, up) p = Softmax(l) y = MatMul(p, v)""",
     "the other weights masked": f"""{SCORES} m = Where(hide, low, s) all = Softmax(m)
         p = Where(hide, all, zero) y = MatMul(p, v)""",
     "the maximum of each column": f"""{SCORES} peak = ReduceMax<keepdims = 1>(s, one)
@@ -75,8 +79,8 @@ def test_it_fuses_and_skips_what_is_masked(spelling):
 
 @pytest.mark.parametrize("spelling", NEAR_MISSES)
 def test_a_near_miss_keeps_its_meaning(spelling):
-    kernels, _ = kernels_after_checking(f"{HEAD} {{ {NEAR_MISSES[spelling]} }}")
-    assert kernels != ["mask", "attention"] or spelling == "scaled by less than zero"
+    _, stalls = kernels_after_checking(f"{HEAD} {{ {NEAR_MISSES[spelling]} }}")
+    assert stalls == 1
 
 
 def test_scores_in_f32_beside_values_in_f16():
@@ -87,3 +91,36 @@ def test_scores_in_f32_beside_values_in_f16():
         "<float zero", "<float tiny = {1e-6}, float zero"
     )
     assert kernels_after_checking(f"{head} {{ {body} }}", np.float16) == (["attention"], 1)
+
+
+@pytest.mark.parametrize(("taps", "stride"), [(8, 8), (2, 1), (10, 5)])
+def test_a_length_that_a_convolution_left(taps, stride):
+    """Its formula does not show that it is positive, nor that it divides the tensor's size."""
+    nodes = [
+        node("Conv", "x,w", "c", strides=[stride]),
+        node("Transpose", "c", "t", perm=[0, 2, 1]),
+        node("Reshape", "t,heads", "h"),
+        node("Transpose", "h", "q", perm=[0, 2, 1, 3]),
+        node("Transpose", "h", "kt", perm=[0, 2, 3, 1]),
+        node("MatMul", "q,kt", "s"),
+        node("Softmax", "s", "p"),
+        node("MatMul", "p,q"),
+    ]
+    weights = {"w": random(16, 1, taps) / taps, "heads": [0, 0, -1, 8]}
+    model = make_model(nodes, {"x": random(1, 1, 9)}, weights, shapes={"x": ["batch", 1, "length"]})
+    session = Session(model, profile="1")
+    for batch, length in [(2, 40), (1, 93)]:
+        assert_matches_cpu(session, model, {"x": random(batch, 1, length)})
+    assert session.counters()["runs_stalled"] == 1
+    assert any(step["kernel"].startswith("attention") for step in session.report()["profile"])
+
+
+def test_a_mask_whose_length_is_spelled_otherwise():
+    model = onnx.parser.parse_model(f"""{HEAD.replace("bool[M,N] hide", "bool[C,K] hide")} {{
+        batch = Shape<end = 1>(q) shape = Concat<axis = 0>(batch, one, one, last)
+        keys = Reshape(hide, shape) mask = Where(keys, low, zero) {SCORES} m = Add(s, mask) {WEIGH}
+    }}""")
+    model.graph.output[0].ClearField("type")
+    session = Session(model, profile="1")
+    assert_matches_cpu(session, model, inputs_for(2, 3, 5) | {"hide": random(2, 5) > 0})
+    assert session.report()["profile"][-1]["kernel"].startswith("attention")

@@ -126,13 +126,14 @@ def test_many_layers_of_computed_padding_need_no_new_plan():
     """Each layer's size is in the next one's formula several times."""
     layer = """s# = Shape<start = 2>(x#) f# = Cast<to = 1>(s#) h# = Div(f#, two) c# = Ceil(h#)
         d# = Mul(c#, two) e# = Add(d#, one) t# = Sub(e#, f#) m# = Max(t#, zero)
-        all# = Cast<to = 7>(m#) before# = Div(all#, halves) after# = Sub(all#, before#)
+        all# = Cast<to = 7>(m#) half# = Div(m#, two) before# = Cast<to = 7>(half#)
+        after# = Sub(all#, before#)
         pads# = Concat<axis = 0>(before#, after#) p# = Pad(x#, pads#, , axes)
         NEXT = MaxPool<kernel_shape = [3, 3], strides = [2, 2]>(p#)"""
     layers = [layer.replace("#", str(n)).replace("NEXT", f"x{n + 1}") for n in range(7)]
     serve_images(
         f"x0 = Abs(x) {' '.join(layers)} y = Neg(x7)",
-        "float zero = {0}, float one = {1}, float two = {2}, int64 halves = {2}",
+        "float zero = {0}, float one = {1}, float two = {2}",
         (130, 300),
     )
 
@@ -152,6 +153,11 @@ def test_many_layers_of_computed_padding_need_no_new_plan():
 )
 def test_growing_and_shrinking_share_a_plan(body):
     serve_images(body, "int64[2] target = {16, 16}, float side = {16.02}")
+
+
+def test_a_scale_that_adds_nothing_to_small_images_needs_no_new_plan():
+    body = 'y = Resize<mode = "linear", axes = [2, 3]>(x, , scales)'
+    serve_images(body, "float[2] scales = {1.125, 1.125}", (3, 12))
 
 
 def test_a_norm_of_channels_takes_any_length():

@@ -66,6 +66,15 @@ TEST(Sizes, WhereTheGuardsHoldEverySizeIsThatOfPlainArithmetic) {
   EXPECT_GT(reused, 1000);
 }
 
+TEST(Sizes, ASumDividesItsMultiplesExactly) {
+  ShapeEnv env;
+  const Dim batch = env.symbol(3, 1);
+  const Dim length = env.symbol(40, 1) / 5 - 1;
+  EXPECT_EQ((length * length * batch / length).hash(), (length * batch).hash());
+  EXPECT_TRUE((length * batch * 32 / (length * batch * 16)).is(2));
+  EXPECT_FALSE((length * length + 7).surely_multiple_of(length));
+}
+
 TEST(Sizes, DivisionRoundsDownAndOverflowIsAnError) {
   EXPECT_EQ((Dim(-7) / 2).hint(), -4);
   EXPECT_EQ((Dim(-7) % 2).hint(), 1);
