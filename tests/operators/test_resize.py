@@ -79,3 +79,9 @@ def test_a_scale_that_adds_no_element(mode, antialias, computed):
         inputs, scales = {"x": random(1, 2, 17, 19)}, {"s": np.float32([1, 1, height, width])}
         resize = node("Resize", "x,,s", mode=mode, antialias=antialias)
         check(resize, *((inputs | scales,) if computed else (inputs, scales)))
+
+
+def test_an_antialiased_axis_that_keeps_its_size_in_proportion():
+    settings = {"axes": [2, 3], "keep_aspect_ratio_policy": "not_larger", "antialias": 1}
+    resize = node("Resize", "x,,,sizes", mode="linear", **settings)
+    check(resize, {"x": random(1, 2, 20, 4)}, {"sizes": [18, 17]})

@@ -113,10 +113,11 @@ void set_scale_bits(Axis& axis, int rank, const Dim& bits, const Settings& setti
   axis.down = axis.input;
 }
 
-// 1 or 0: whether a scale just above 1 is too little to add an element.
+// 1 or 0. A scale near 1 may be too little to add or drop an element.
 Dim keeps_size(const Axis& a) {
-  if (a.scale_bits) return at_least(a.input, a.output) * at_least(a.output, a.input);
-  return a.up >= a.down && a.input == a.output;
+  const bool fixed_scale = a.up.is_constant() && a.down.is_constant();
+  if (fixed_scale && !a.input.is_constant() && (a.up < a.down || a.up >= a.down * 2)) return 0;
+  return at_least(a.input, a.output) * at_least(a.output, a.input);
 }
 
 // The CPU provider copies a tensor that keeps its shape, and with antialiasing each such axis.
@@ -127,8 +128,8 @@ void drop_scales_that_add_nothing(std::vector<Axis>& axes, const Settings& setti
     const Dim kept = settings.antialias ? keeps_size(a) : all_kept;
     if (a.scale_bits) {
       a.scale_bits = *a.scale_bits + kept * (bits_of(1) - *a.scale_bits);
-    } else if (kept.is(1)) {
-      a.up = a.down;
+    } else {
+      a.up = a.up + kept * (a.down - a.up);
     }
   }
 }
@@ -175,6 +176,8 @@ std::vector<Axis> axes_to_resize(Lowering& c, const Settings& settings) {
   if (given(3)) {
     require(!given(2), "only one of scales and sizes may be given");
     set_sizes(axes, c.integers(3), settings.policy);
+    if (settings.antialias && settings.policy != "stretch")
+      drop_scales_that_add_nothing(axes, settings);
   } else {
     std::vector<Dim> scales;
     for (const float fixed : c.node.reals("scales")) scales.emplace_back(bits_of(fixed));
