@@ -87,14 +87,16 @@ def open_with_external_data(folder, w):
     return Session(folder / "m.onnx")
 
 
-@pytest.mark.parametrize("name", ["w.bin", "new.bin"])
-def test_new_data_of_the_same_size_and_time_is_not_taken_for_the_old(tmp_path, name):
+@pytest.mark.parametrize("in_place", [True, False])
+def test_new_data_of_the_same_size_and_time_is_not_taken_for_the_old(tmp_path, in_place):
     x, w = random(2, 128), random(128, 128)
     first = open_with_external_data(tmp_path, w)
     assert_close(first.run({"x": x})[0], x @ w, 1e-4)
     w = np.concatenate([w[:64], -w[64:]])
-    w.tofile(tmp_path / name)
-    os.utime((tmp_path / name).replace(tmp_path / "w.bin"), (1, 1))
+    if not in_place:
+        (tmp_path / "w.bin").rename(tmp_path / "old.bin")
+    w.tofile(tmp_path / "w.bin")
+    os.utime(tmp_path / "w.bin", (1, 1))
     assert_close(Session(tmp_path / "m.onnx").run({"x": x})[0], x @ w, 1e-4)
 
 
