@@ -1,4 +1,5 @@
 #include "graph/math.h"
+#include "graph/views.h"
 #include "passes/chains.h"
 #include "passes/passes.h"
 #include "passes/row_statistics.h"
