@@ -54,7 +54,7 @@ int64_t apply(SizeFunction function, int64_t a, int64_t b) {
     case SizeFunction::Sqrt:
       return float_bits(std::sqrt(as_float(a)));
     case SizeFunction::CeilQuotient:
-      return to_integer(std::ceil(static_cast<double>(as_float(a)) / as_float(b)));
+      return to_integer(std::max(std::ceil(static_cast<double>(as_float(a)) / as_float(b)), 0.0));
   }
   fail(ErrorKind::Internal, "an unknown function of sizes");
 }

@@ -24,7 +24,7 @@ enum class SizeFunction : uint8_t {
   Ceil,
   Round,
   Sqrt,
-  CeilQuotient,  // of two floats, in double precision, as an integer
+  CeilQuotient,  // of two floats, in double precision, as a count: at least 0
 };
 
 // A result that 64 bits cannot hold is an error.

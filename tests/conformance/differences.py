@@ -21,6 +21,13 @@ BROKEN_RULES = [
     r"the length 0 is not between",
     r"the range has too many elements",
     r"K is \d+, but the axis has",
+    r"a size is computed as -?nan",
+    r"a tensor of rank 0 has no axis",
+    r"cannot rotate \d*[13579] elements",
+    r"must have exactly one element",
+    r"axis \d+ is given twice",
+    r"there are \d+ sizes for \d+ axes",
+    r"CenterCropPad.*a size overflows",
 ]
 
 
@@ -44,6 +51,10 @@ def may_differ(node, inputs, expected):
         return node.op_type != "Dropout" or len(arrays) == 3  # only in training
     if is_one_of(f"{NAN_WINS}|{NAN_SPREADS}") and any(map(_has_extremes, arrays)):
         return True
+    if is_one_of("Unique"):
+        return bool((arrays[0] != arrays[0]).any())
+    if is_one_of("TopK"):
+        return attributes.get("sorted", 1) != 1
     if is_one_of(MAKES_INTEGERS) and "int" in expected[0].dtype.name:
         return any(map(_has_extremes, arrays))
     if is_one_of(r"Reduce.*|Arg.*|.*Pool"):

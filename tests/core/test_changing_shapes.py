@@ -72,6 +72,12 @@ def test_an_input_gives_the_same_bits_whatever_came_before():
             np.testing.assert_array_equal(session.run(probe)[0], expected)
 
 
+def test_a_range_that_ends_far_before_it_starts_is_empty():
+    inputs = {"limit": np.array(-1e30, np.float32)}
+    model = make_model(node("Range", "one,limit,one"), inputs, {"one": np.float32(1)})
+    assert Session(model).run(inputs)[0].shape == (0,)
+
+
 def test_a_range_takes_any_float_limit():
     nodes = [node("Range", "start,limit,step", "steps"), node("Sin", "steps")]
     weights = {"start": np.float32(0.5), "step": np.float32(0.75)}
