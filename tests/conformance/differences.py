@@ -14,7 +14,7 @@ MAKES_INTEGERS = r"Cast|CastLike|.*QuantizeLinear|QLinear.*|OneHot"
 BROKEN_RULES = [
     r"axis -?\d+ is out of range",
     r"has shape \[.*\], not ",
-    r"has rank \d+, not ",
+    r"has (rank \d+|\d+ values), not ",
     r"has a negative size",
     r"must be (positive|0 or 1)",
     r"the kernel is empty",
