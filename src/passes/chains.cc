@@ -20,6 +20,7 @@ class Search {
     if (node.kind != Node::Kind::Map || steps <= failed_within_[&node]) return nullptr;
     const int64_t size = product(node.shape).typical();
     for (const Expr& load : loads_of(node)) {
+      // A sink adds a column, so the sizes need not be equal.
       if (const int64_t other = product(load->node->shape).typical();
           2 * other <= size || other >= 2 * size)
         continue;
