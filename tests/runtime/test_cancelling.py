@@ -13,7 +13,7 @@ from runtime_support import create_session, growth, in_child, register
 
 from harness import our_devices
 
-SIDE = 128
+SIDE = 256  # so that a Run spans many checks of the flag on a quick processor too
 SHIFT = np.roll(np.eye(SIDE, dtype=np.float32), 1, axis=1)
 MATRIX = f"float[{SIDE},{SIDE}]"
 X = np.arange(SIDE * SIDE, dtype=np.float32).reshape(SIDE, SIDE)
