@@ -2,7 +2,6 @@
 
 import json
 import multiprocessing
-import os
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +12,7 @@ import pytest
 from tools_support import error_of, json_of, python, text_of
 
 from harness import cpu_session, random
+from onnxruntime_ep_webgpu import get_library_path
 from onnxruntime_ep_webgpu.cli.selftest import render, worker
 from onnxruntime_ep_webgpu.cli.selftest.case import Case
 from onnxruntime_ep_webgpu.cli.selftest.families import FAMILIES
@@ -35,7 +35,7 @@ def test_a_subset_passes_with_each_candidate(capsys):
     text = render(result)
     assert "5 of 5 cases passed" in text
     assert all(result["device"][fact] in text for fact in ("name", "driver", "backend"))
-    assert os.environ["FUSELAGE_LIBRARY"] not in json.dumps(result)
+    assert get_library_path() not in json.dumps(result)
     assert "Distrusted" not in text
     assert "Distrusted: matrices" in render(result | {"distrusted": ["matrices"]})
 
