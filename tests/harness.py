@@ -12,6 +12,7 @@ import onnxruntime as ort
 from onnx import helper, numpy_helper
 
 EP_NAME = "WebGpuExecutionProvider"
+ORT_VERSION = tuple(map(int, ort.__version__.split(".")[:2]))
 
 # Devices that have less than lavapipe, as provider options.
 SMALL_DEVICES = {

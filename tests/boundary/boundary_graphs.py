@@ -7,8 +7,9 @@ import random
 
 import numpy as np
 import onnx
-import onnxruntime as ort
 from onnx import TensorProto, helper, numpy_helper
+
+from harness import ORT_VERSION
 
 ELEMENTS = {
     "float": TensorProto.FLOAT,
@@ -20,7 +21,7 @@ ELEMENTS = {
 KINDS = [*ELEMENTS, "sequence", "optional"]
 DEEPEST = 2
 # The CPU provider of 1.24 frees a Loop's stacked strings twice.
-IS_RECENT = tuple(map(int, ort.__version__.split(".")[:2])) >= (1, 32)
+IS_RECENT = ORT_VERSION >= (1, 32)
 STACKABLE = [kind for kind in ELEMENTS if IS_RECENT or kind != "string"]
 FUNCTION = """<domain: "local", opset_import: ["": 21]>
     NAME (a) => (d) { b = Neg(a) c = Cast<to = 11>(b) e = Abs(c) d = Cast<to = 1>(e) }"""

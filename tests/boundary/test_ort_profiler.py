@@ -5,9 +5,9 @@ from pathlib import Path
 
 import onnxruntime as ort
 
-from harness import assert_close, cpu_session, make_model, node, our_devices, random
+from harness import ORT_VERSION, assert_close, cpu_session, make_model, node, our_devices, random
 
-HAS_HOOK = tuple(map(int, ort.__version__.split(".")[:2])) >= (1, 25)
+HAS_HOOK = ORT_VERSION >= (1, 25)
 AWKWARD = '["\\\n'
 X = {"x": random(32, 64)}
 NODES = [

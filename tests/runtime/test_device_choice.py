@@ -17,9 +17,10 @@ from runtime_support import (
     register,
 )
 
+from harness import ORT_VERSION
+
 SOFTWARE = "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER"
 BYTES = ramp().nbytes
-ORT_VERSION = tuple(map(int, ort.__version__.split(".")[:2]))
 
 
 @pytest.fixture

@@ -4,12 +4,11 @@ import sys
 import time
 
 import numpy as np
-import onnxruntime as ort
 import pytest
 from onnx import TensorProto, helper
 from runtime_support import in_child
 
-from harness import Session, check, make_model, node, random
+from harness import ORT_VERSION, Session, check, make_model, node, random
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="caps memory with RLIMIT_DATA")
 
@@ -84,5 +83,5 @@ def nested_branches(depth):
 
 def test_deeply_nested_subgraphs():
     # Older runtimes take time that doubles with each level, with any provider.
-    recent = tuple(map(int, ort.__version__.split(".")[:2])) >= (1, 30)
+    recent = ORT_VERSION >= (1, 30)
     in_child(nested_branches, 24 if recent else 12)

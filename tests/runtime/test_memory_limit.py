@@ -13,12 +13,12 @@ import pytest
 from runtime_support import check_affine, counters, create_session, in_child, ramp, register
 
 import onnxruntime_ep_webgpu as webgpu
-from harness import assert_close, cpu_session, make_model, node, random
+from harness import ORT_VERSION, assert_close, cpu_session, make_model, node, random
 
 MIB = 1 << 20
 X = {"x": random(3, 1024)}
 several_devices = pytest.mark.skipif(
-    tuple(map(int, ort.__version__.split(".")[:2])) < (1, 30),
+    ORT_VERSION < (1, 30),
     reason="older runtimes refuse several devices with different memory",
 )
 

@@ -5,13 +5,16 @@ import pytest
 from bench.prompts.__main__ import TOLERANCE, format_row
 from bench.prompts.layers import Experts, LinearAttention, PagedAttention
 from bench.prompts.timing import measure
-from harness import our_devices
+from harness import ORT_VERSION, our_devices
 
 
 @pytest.mark.parametrize(
     "layer",
     [
-        LinearAttention(key_heads=1, heads=2, depth=16),
+        pytest.param(
+            LinearAttention(key_heads=1, heads=2, depth=16),
+            marks=pytest.mark.skipif(ORT_VERSION < (1, 30), reason="older runtimes lack it"),
+        ),
         pytest.param(Experts(experts=4, chosen=2, width=64, inner=32), marks=pytest.mark.slow),
         pytest.param(
             PagedAttention(heads=4, kv_heads=2, depth=16, page=16), marks=pytest.mark.slow

@@ -11,7 +11,7 @@ import onnx
 import pytest
 from tools_support import error_of, json_of, python, text_of
 
-from harness import cpu_session, random
+from harness import ORT_VERSION, cpu_session, random
 from onnxruntime_ep_webgpu import get_library_path
 from onnxruntime_ep_webgpu.cli.selftest import render, worker
 from onnxruntime_ep_webgpu.cli.selftest.case import Case
@@ -82,6 +82,7 @@ def test_a_worker_that_hangs_or_dies_is_replaced(monkeypatch):
     assert set(multiprocessing.active_children()) == before
 
 
+@pytest.mark.skipif(ORT_VERSION < (1, 30), reason="older CPU providers lack a form of MatMulNBits")
 def test_the_cpu_provider_agrees_with_the_answers(capsys):
     cases = {f"{family}/{case.name}": case for family in FAMILIES for case in FAMILIES[family]()}
     assert text_of(capsys, "selftest", "--list").split() == list(cases)
