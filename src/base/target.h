@@ -40,6 +40,9 @@ struct Target {
   // Whether f32 products may round their operands to f16, to use matrix units.
   bool f16_products = false;
   bool float_atomics = false;  // whether atomicAdd takes an f32 in a buffer
+  // How often a workgroup polls for another's result before it gives up. It is 0 unless workgroups
+  // are known to start in order and to run side by side.
+  int patience = 0;
 
   // About `each` for every compute unit, so that 128 workgroups count as filling 132 units.
   int groups_to_fill(int each) const { return each * compute_units * 15 / 16; }
@@ -49,10 +52,10 @@ struct Target {
   double starting_pace() const { return static_cast<double>(unit_pace) * compute_units; }
 
   Hash hash() const {
-    const auto& [a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s, t, u, v] = *this;
+    const auto& [a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s, t, u, v, w] = *this;
     Hash hash;
     const auto add = [&](auto... members) { (hash.add(static_cast<int64_t>(members)), ...); };
-    add(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s, t, u, v);
+    add(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s, t, u, v, w);
     return hash;
   }
 };

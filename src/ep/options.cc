@@ -236,14 +236,17 @@ Target restrict_target(Target target, const Options& options) {
   if (options.imitated_backend == "Metal") {
     target.scalar_tiles = target.assumes_finite = true;
     target.byte_dots = false;
+    target.patience = 0;
   } else if (options.imitated_backend == "D3D12") {
     if (target.subgroup_size > 4) target.subgroup_size /= 2;
     target.wider_subgroups = true;
     target.float_atomics = false;
+    target.patience = 0;
   } else if (options.imitated_backend == "NVIDIA") {
     if (target.fragments == Fragments::Opaque && target.subgroup_size <= 32)
       target.fragments = Fragments::Imitated;
     target.bfloat16_thirds |= target.fragments == Fragments::Imitated;
+    target.patience = 2;  // so that workgroups give up often, on any device
   }
   if (options.imitated_backend == "Metal" || disabled.contains("fragments"))
     target.fragments = Fragments::Opaque;

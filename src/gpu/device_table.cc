@@ -73,6 +73,10 @@ Target target_of(const FbAdapterInfo& info, AdapterKind kind) {
   target.compute_units = target.units_guessed
                              ? guess_compute_units(info.name, kind, info.memory_bytes)
                              : as_int(info.compute_units);
+  // Some 30 ms. Only on Vulkan does an atomic load surely pass the compute unit's own cache.
+  if (info.vendor_id == kNvidia && std::string_view(info.backend) == "vulkan" &&
+      !target.units_guessed)
+    target.patience = 1 << 16;
   if (kind == AdapterKind::Software) target.unit_pace = 15'000;
   return target;
 }

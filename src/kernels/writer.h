@@ -21,7 +21,7 @@ class KernelWriter {
   // The element of an operand, or zero where `mask` fails. `args` stand for its Args.
   Expr read(int operand, const Index& coords, const Expr& mask = true,
             const std::vector<Expr>& args = {}) const;
-  // An element that an earlier turn stored. The kernel must take no epilogue.
+  // An element that the kernel stored earlier. The kernel must take no epilogue.
   Expr read_result(const Index& coords, const Expr& mask = true) const;
   // How far apart, at least, an operand's neighbours along `axis` lie in memory; 0 if unknown.
   int64_t stride(int operand, int axis) const;
@@ -48,6 +48,10 @@ class KernelWriter {
              Combine combine = Combine::Replace);
   // Makes the latest store, which adds 32-bit elements, do so with one instruction for each.
   void use_atomic_add() { draft_.accessors.back().atomic_add = true; }
+
+  // Lets workgroups see each other's stores within one dispatch, in no particular order. The result
+  // must have 32-bit elements, and be stored one at a time.
+  void share_result() { draft_.shares_result = true; }
 
   // Calls `write` with the number of each of the cluster's updates, which is `node` for that time.
   // Sets UPDATES to their count.

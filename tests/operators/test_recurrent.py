@@ -27,6 +27,10 @@ def parameters(op, hidden, directions=1):
     }
 
 
+def kernels_of(session):
+    return [dispatch["kernel"] for dispatch in session.report()["profile"]]
+
+
 @pytest.mark.parametrize("hidden", [5, 261])
 @pytest.mark.parametrize(
     ("op", "attributes"),
@@ -52,8 +56,59 @@ def test_a_wide_layer_takes_any_length_and_batch_in_one_plan(profile):
     for steps, batch in [(5, 3), (2, 1), (40, 17)]:
         assert_matches_cpu(session, model, {"x": random(steps, batch, FEATURES)})
     if profile == "1":
-        assert any("turns" in dispatch["kernel"] for dispatch in session.report()["profile"])
+        assert any(" in " in kernel for kernel in kernels_of(session))  # Turns, or a relay.
     assert session.counters()["plans_built"] == 1
+
+
+# With so little patience, workgroups leave at all sorts of steps, and most of a leg is mended.
+RELAY = {"imitateBackend": "NVIDIA", "assumeComputeUnits": "64"}
+
+
+@pytest.mark.parametrize("options", [{}, RELAY], ids=["native", "impatient"])
+@pytest.mark.parametrize(("op", "hidden"), [("LSTM", 7), ("GRU", 43), ("RNN", 70)])
+def test_a_relay_carries_ragged_sequences_over_several_legs(op, hidden, options):
+    settings = {"linear_before_reset": 1} if op == "GRU" else {}
+    outputs = "y,last,cell" if op == "LSTM" else "y,last"
+    layer = node(
+        op, "x,w,r,b,n", outputs, hidden_size=hidden, direction="bidirectional", **settings
+    )
+    shapes = {"x": ["steps", "batch", FEATURES], "n": ["batch"]}
+    example = {"x": random(1), "n": np.int32([1])}
+    model = make_model(layer, example, parameters(op, hidden, 2), outputs, shapes=shapes)
+    session = Session(model, profile="1", forceChoices="recurrence=relay", **options)
+    for steps, batch in [(513, 1), (1, 1), (256, 2), (9, 19)]:
+        lengths = np.int32(steps - np.arange(batch) * 5 % (steps + 1))
+        assert_matches_cpu(session, model, {"x": random(steps, batch, FEATURES), "n": lengths})
+    assert any("relay" in kernel for kernel in kernels_of(session)) or not options
+    assert session.counters()["plans_built"] == 1
+
+
+def test_a_wide_layer_is_a_relay_that_gives_the_same_bits_whoever_gave_up():
+    inputs = {"x": random(12, 3, FEATURES)}
+    model = make_model(node("LSTM", "x,w,r,b", hidden_size=140), inputs, parameters("LSTM", 140))
+    session = Session(model, profile="1", **RELAY)
+    (first,) = session.run(inputs)
+    assert any("relay" in kernel for kernel in kernels_of(session))
+    assert_matches_cpu(session, model, inputs)
+    for _ in range(5):
+        np.testing.assert_array_equal(session.run(inputs)[0], first)
+
+
+def test_a_relay_does_not_take_a_nan_for_its_mark_of_a_pending_value():
+    state = random(1, 2, 20)
+    state[0, 0, 11] = np.uint32(0xFFFFFFFF).view(np.float32)
+    inputs = {"x": random(6, 2, FEATURES), "n": np.int32([3, 6]), "h": state}
+    model = make_model(
+        node("RNN", "x,w,r,b,n,h", "y,last", hidden_size=20),
+        inputs,
+        parameters("RNN", 20),
+        "y,last",
+    )
+    relay = Session(model, forceChoices="recurrence=relay", **RELAY).run(inputs)
+    turns = Session(model, forceChoices="recurrence=turns").run(inputs)
+    assert np.isnan(relay[0][:3, 0, 0]).all()
+    for actual, expected in zip(relay, turns, strict=True):
+        assert_close(actual, expected)
 
 
 def test_options():

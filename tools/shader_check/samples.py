@@ -32,6 +32,10 @@ SAMPLES = {
         "float[5,1,256] x, float[1,1024,256] w",
         "LSTM<hidden_size=256>(x, w, w)",
     ),
+    "recurrence-short": (
+        "float[2,1,256] x, float[1,1024,256] w",
+        "LSTM<hidden_size=256>(x, w, w)",
+    ),
     "grouped": ("float16[1,8,300,448] x, float16[8,4,3,3] w", "Conv<group=2>(x, w)"),
     "few-filters": ("float16[1,16,80,96] x, float16[3,16,3,3] w", "Conv(x, w)"),
     "attention": ("float16[1,40,64] q, float16[1,40,64] k", ATTENTION),

@@ -73,7 +73,7 @@ class Emitter {
     int binding;
     int pages;
   };
-  enum class OutputForm : uint8_t { Words, Halves, Atomic, Sums };
+  enum class OutputForm : uint8_t { Words, Halves, Atomic, Sums, Shared };
   struct Output {
     const Node* node;
     OutputForm form = OutputForm::Words;
@@ -96,7 +96,7 @@ class Emitter {
   Shader shader_;
   const Target& target_;
   std::vector<Source> sources_;
-  std::vector<int> words_;  // per binding
+  std::vector<BoundArray> arrays_;  // per binding
   std::vector<Output> outputs_;
   mutable HashTable<Expr> unpacked_;
   bool reports_faults_ = false;
@@ -105,10 +105,10 @@ class Emitter {
 const Emitter::Source& Emitter::bind(const Node& node) {
   const auto found = std::ranges::find(sources_, &node, &Source::node);
   if (found != sources_.end()) return *found;
-  sources_.push_back({&node, static_cast<int>(words_.size()), page_count(node, target_)});
+  sources_.push_back({&node, static_cast<int>(arrays_.size()), page_count(node, target_)});
   for (int page = 0; page < sources_.back().pages; ++page) {
     shader_.bindings.push_back({&node, page, false});
-    words_.push_back(4);
+    arrays_.emplace_back();
   }
   return sources_.back();
 }
@@ -118,8 +118,8 @@ void Emitter::bind_sources() {
     if (fetch->op != Op::Fetch) return;
     const Source& source = bind(*fetch->node);
     const int words =
-        std::min(words_[source.binding], widest_vector(fetch->node->dtype, fetch->args[0]));
-    std::fill_n(words_.begin() + source.binding, source.pages, words);
+        std::min(arrays_[source.binding].words, widest_vector(fetch->node->dtype, fetch->args[0]));
+    std::fill_n(arrays_.begin() + source.binding, source.pages, BoundArray{words});
   };
   for (const Accessor& accessor : draft_.accessors) {
     for (const Expr& result : accessor.results) visit_reads(result, note);
@@ -149,11 +149,15 @@ void Emitter::bind_output(size_t index) {
       if (accessor.output == index) accessor.run = 1;
     }
   }
+  if (draft_.shares_result && index == 0) output.form = OutputForm::Shared;
   output.source = bind(*output.node);
   for (int page = 0; page < output.source.pages; ++page) {
     const int binding = output.source.binding + page;
     shader_.bindings[binding].writes = true;
-    words_[binding] = std::min(words_[binding], output.form == OutputForm::Words ? bits / 32 : 1);
+    arrays_[binding].words =
+        std::min(arrays_[binding].words, output.form == OutputForm::Words ? bits / 32 : 1);
+    arrays_[binding].atomic =
+        output.form == OutputForm::Atomic || output.form == OutputForm::Shared;
   }
 }
 
@@ -163,7 +167,8 @@ Expr Emitter::unpack(const Expr& expr) const {
       [&](const Expr& part) {
         if (part->op != Op::Fetch) return part;
         const Source& source = *std::ranges::find(sources_, part->node, &Source::node);
-        return unpack_fetch(part, source.binding, source.pages, words_[source.binding], target_);
+        return unpack_fetch(part, source.binding, source.pages, arrays_[source.binding].words,
+                            target_);
       },
       unpacked_);
 }
@@ -173,7 +178,7 @@ void Emitter::print_store(const Accessor& accessor, std::span<const Element> run
   const Output& output = outputs_[accessor.output];
   const DType dtype = output.node->dtype;
   const int bits = bit_width(dtype);
-  const int words = words_[output.source.binding];
+  const int words = arrays_[output.source.binding].words;
   const int unit_bits = output.form == OutputForm::Halves ? 16 : 32 * words;
   const Expr address = unpack(run[0].address);
   const Expr unit = bits > unit_bits ? address * (bits / unit_bits) : address / (unit_bits / bits);
@@ -199,6 +204,11 @@ void Emitter::print_store(const Accessor& accessor, std::span<const Element> run
   }
   if (output.form == OutputForm::Sums) {
     write(unit, "atomicAdd(&", fmt::format(", {});", printer.value(values[0])));
+    return;
+  }
+  if (output.form == OutputForm::Shared) {
+    write(unit, "atomicStore(&",
+          fmt::format(", {});", printer.value(pack_elements(dtype, values)[0])));
     return;
   }
   if (output.form == OutputForm::Words) {
@@ -255,8 +265,8 @@ std::vector<Expr> Emitter::choose_held(const Accessor& accessor,
   std::ranges::stable_sort(reads, std::greater(),
                            [](const Expr& read) { return std::popcount(read->args[0]->vars); });
   int room = accessor.max_held_words.value_or(0);
-  const size_t left_out =
-      std::erase_if(reads, [&](const Expr& read) { return (room -= words_[read->integer]) < 0; });
+  const size_t left_out = std::erase_if(
+      reads, [&](const Expr& read) { return (room -= arrays_[read->integer].words) < 0; });
   if (!results.empty() && (reads.empty() || left_out > 0)) return {results.begin(), results.end()};
   if (reads.empty()) reads.emplace_back(0);  // WGSL has no empty structures
   return reads;
@@ -264,11 +274,11 @@ std::vector<Expr> Emitter::choose_held(const Accessor& accessor,
 
 std::string Emitter::print_fetches(const Accessor& accessor, std::span<const Expr> held,
                                    const std::string& parameters, Printer& rest) {
-  Printer printer(target_, draft_.parameters, words_, {});
+  Printer printer(target_, draft_.parameters, arrays_, {});
   std::string fields;
   std::vector<std::string> values;
   for (const Expr& part : held) {
-    const std::string type = part->op == Op::Words ? wgsl_words(words_[part->integer])
+    const std::string type = part->op == Op::Words ? wgsl_words(arrays_[part->integer].words)
                                                    : wgsl_type(part.type(), 1, target_);
     fields += fmt::format(" w{}: {},", values.size(), type);
     if (part->op != Op::Literal) rest.assume(part, fmt::format("words.w{}", values.size()));
@@ -292,7 +302,7 @@ std::string Emitter::print_accessor(const Accessor& accessor) {
                     : signature.width > 4 ? fmt::format("value[{}][{}]", lane / 4, lane % 4)
                                           : fmt::format("value[{}]", lane));
   }
-  Printer printer(target_, draft_.parameters, words_, std::move(lanes));
+  Printer printer(target_, draft_.parameters, arrays_, std::move(lanes));
   std::vector<Expr> values;
   for (const Expr& result : accessor.results) values.push_back(unpack(result));
   if (accessor.packs_results) values = pack_elements(DType::F16, values);
@@ -330,9 +340,9 @@ std::string Emitter::print_declarations() {
     const bool writes = shader_.bindings[i].writes;
     const OutputForm form =
         shader_.bindings[i].node == outputs_[0].node ? outputs_[0].form : OutputForm::Words;
-    std::string element = wgsl_words(words_[i]);
+    std::string element = wgsl_words(arrays_[i].words);
     if (form == OutputForm::Halves) element = "f16";
-    if (form == OutputForm::Atomic) element = "atomic<u32>";
+    if (arrays_[i].atomic) element = "atomic<u32>";
     if (form == OutputForm::Sums)
       element =
           fmt::format("atomic<{}>", wgsl_type(compute_type(outputs_[0].node->dtype), target_));

@@ -45,6 +45,7 @@ struct Draft {
   TemplateValues values;
   Parameters parameters;
   std::deque<Accessor> accessors;
+  bool shares_result = false;  // see KernelWriter::share_result
 };
 
 // `outputs` are the tensors that Accessor::output counts.

@@ -182,8 +182,9 @@ std::string Printer::operation(const Expr& expr, const std::vector<std::string>&
     case Op::Affine:
       return affine(expr, args);
     case Op::Lane:
-      return words_[expr->args[0]->integer] == 1 ? args[0]
-                                                 : fmt::format("{}[{}]", args[0], expr->integer);
+      return arrays_[expr->args[0]->integer].words == 1
+                 ? args[0]
+                 : fmt::format("{}[{}]", args[0], expr->integer);
     case Op::Check:
       reports_faults_ = true;
       // The earliest node wins: later ones may only have been misled by it.
@@ -231,12 +232,14 @@ std::string Printer::value(const Expr& expr) {
   std::string name = prefix_ + std::to_string(names_.size());
   if (expr->op != Op::Words) {
     statement(fmt::format("let {} = {};", name, operation(expr, args)));
-  } else if (expr->args[1].is_true()) {
-    statement(fmt::format("let {} = b{}[u32({})];", name, expr->integer, args[0]));
-  } else {
-    statement(fmt::format("var {0} = {1}(); if ({2}) {{ {0} = b{3}[u32({4})]; }}", name,
-                          wgsl_words(words_[expr->integer]), args[1], expr->integer, args[0]));
+    return names_[expr->hash] = name;
   }
+  const BoundArray& array = arrays_[expr->integer];
+  std::string read = fmt::format("b{}[u32({})]", expr->integer, args[0]);
+  if (array.atomic) read = fmt::format("atomicLoad(&{})", read);
+  statement(expr->args[1].is_true() ? fmt::format("let {} = {};", name, read)
+                                    : fmt::format("var {0} = {1}(); if ({2}) {{ {0} = {3}; }}",
+                                                  name, wgsl_words(array.words), args[1], read));
   return names_[expr->hash] = name;
 }
 

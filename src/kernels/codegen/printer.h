@@ -34,17 +34,23 @@ class Parameters {
   size_t reserved_ = 0;
 };
 
+// What a binding is an array of.
+struct BoundArray {
+  int words = 4;  // in each vector
+  bool atomic = false;
+};
+
 // Prints the body of one function; each distinct subexpression is computed once.
 class Printer {
  public:
-  // `words` gives each binding's vector width; `args` the text of each Arg.
-  Printer(const Target& target, Parameters& parameters, const std::vector<int>& words,
+  // `args` gives the text of each Arg.
+  Printer(const Target& target, Parameters& parameters, const std::vector<BoundArray>& arrays,
           std::vector<std::string> args)
-      : target_(target), parameters_(parameters), words_(words), args_(std::move(args)) {}
+      : target_(target), parameters_(parameters), arrays_(arrays), args_(std::move(args)) {}
 
   // A printer for an inner block, with other Args.
   Printer nested(std::vector<std::string> args) const {
-    Printer inner(target_, parameters_, words_, std::move(args));
+    Printer inner(target_, parameters_, arrays_, std::move(args));
     inner.prefix_ = prefix_ + "n";
     return inner;
   }
@@ -66,7 +72,7 @@ class Printer {
 
   const Target& target_;
   Parameters& parameters_;
-  const std::vector<int>& words_;
+  const std::vector<BoundArray>& arrays_;
   std::vector<std::string> args_;
   HashMap<std::string> names_;
   std::string prefix_ = "t";

@@ -1,5 +1,5 @@
 // One step of a recurrent layer. LANES threads share out each unit's product with the hidden state.
-const LANES = ${THREADS}u / ${UNITS};
+const LANES = ${LANES}u;
 var<workgroup> partial: array<vec4<f32>, ${SEQUENCES} * ${THREADS}>;
 
 @compute @workgroup_size(${THREADS})
