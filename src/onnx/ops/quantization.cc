@@ -116,7 +116,7 @@ void dynamic_quantize_linear(Lowering& c) {
           return saturate(DType::U8, rounded_quotient(v[0], scale), zero_point);
         }));
   c.set(1, fill(c.graph, DType::F32, {}, scale));
-  c.set(2, fill(c.graph, DType::U8, {}, zero_point));
+  c.set(2, c.graph.map(DType::U8, {}, [&](const Index&) { return zero_point; }, Placement::Inline));
 }
 
 // A quantised tensor less its zero point, computed as it is read.
