@@ -41,6 +41,7 @@ def measure(contender: Contender, model: Path, case: Path, seconds: float) -> Ou
         loaded = contender.load(model, inputs)
         first = loaded.run()
         startup = time.perf_counter() - started
+        first = {name: output.copy() for name, output in first.items()}  # A run may reuse them.
         time_runs(loaded.run, seconds * WARM_UP_SHARE)
     durations, last = time_runs(loaded.run, seconds)
     memory.sample()

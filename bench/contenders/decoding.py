@@ -51,7 +51,7 @@ def growing_run(session: ort.InferenceSession, inputs: Tensors) -> Run:
             binding.bind_cpu_input("input_ids", ids)
             binding.bind_cpu_input("attention_mask", mask)
             session.run_with_iobinding(binding)
-        return {"logits": logits.copy()}
+        return {"logits": logits}
 
     return run
 
