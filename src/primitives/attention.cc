@@ -73,6 +73,31 @@ Value attend(Graph& graph, DType dtype, const Attention& a) {
   return graph.apply(form, dtype, {a.batch, a.queries, a.value_depth}, operands_of(a));
 }
 
+Attention split_keys(const Attention& a, int splits, int alignment) {
+  Attention parts = a;
+  parts.batch = a.batch * splits;
+  parts.sink = nullptr;
+  for (MatrixElement* element : {&parts.query, &parts.key, &parts.value, &parts.survey}) {
+    if (!*element) continue;
+    *element = [whole = *element, splits](const Expr& batch, const Expr& row, const Expr& column) {
+      return whole(batch / splits, row, column);
+    };
+  }
+  for (auto* score : {&parts.score, &parts.clear_score}) {
+    if (!*score) continue;
+    *score = [whole = *score, splits](const Expr& product, const Index& at) {
+      return whole(product, {at[0] / splits, at[1], at[2]});
+    };
+  }
+  const Dim share = ceil_div(a.keys, splits * alignment) * alignment;
+  parts.visible = [a, splits, share](const Expr& batch, const Expr& query) {
+    const KeyRange range = visible_keys(a, batch / splits, query);
+    const Expr start = batch % splits * share;
+    return KeyRange{max(range.first, start), min(range.end, start + share)};
+  };
+  return parts;
+}
+
 Attention attention_of(const Node& node) {
   const SoftmaxAttention& form = *as<SoftmaxAttention>(node);
   const std::vector<Operand>& operands = node.operands;

@@ -62,6 +62,9 @@ struct SoftmaxAttention : Primitive {
 Value attend(Graph& graph, DType dtype, const Attention& attention);
 // The same as two products and a softmax.
 Value attend_in_steps(Graph& graph, DType dtype, const Attention& attention);
+// Each entry of the batch becomes `splits`, which see runs of keys that start at multiples of
+// `alignment`. None has the sink.
+Attention split_keys(const Attention& attention, int splits, int alignment);
 // What a node with a SoftmaxAttention was made from.
 Attention attention_of(const Node& node);
 // The operands as kernels read them: the keys' limits in range, and values that no query sees zero.

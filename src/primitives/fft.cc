@@ -1,6 +1,8 @@
 #include "primitives/fft.h"
 
+#include <array>
 #include <bit>
+#include <cmath>
 #include <numbers>
 
 #include "base/error.h"
@@ -54,26 +56,82 @@ Expr times(Value x, Value factors, const Index& i, const Expr& mask = true) {
   return x.dim(2) == 1 ? term(0) : term(0) + term(1);
 }
 
+struct Complex {
+  Expr real;
+  Expr imaginary;
+
+  Complex operator*(const Complex& other) const {
+    return {real * other.real - imaginary * other.imaginary,
+            real * other.imaginary + imaginary * other.real};
+  }
+};
+
+// Part `part` of `z` times the root that `unit_root` gives, for a small `n`. It folds to little
+// once `turn` is known.
+Expr rotated(const Complex& z, const Expr& turn, int64_t n, const Expr& part, bool conjugate) {
+  Expr result = select(part < 1, z.real, z.imaginary);
+  const std::array<Expr, 4> quarters = {z.real, z.imaginary, -z.real, -z.imaginary};
+  for (int64_t known = 1; known < n; ++known) {
+    const int64_t clockwise = conjugate ? n - known : known;
+    const double angle =
+        -2 * std::numbers::pi * static_cast<double>(clockwise) / static_cast<double>(n);
+    const Complex turned = clockwise * 4 % n == 0 ? Complex{quarters[clockwise * 4 / n],
+                                                            quarters[(clockwise * 4 / n + 1) % 4]}
+                                                  : z * Complex{std::cos(angle), std::sin(angle)};
+    result = select(turn < known, result, select(part < 1, turned.real, turned.imaginary));
+  }
+  return result;
+}
+
 // Stockham's form, which needs no reordering. Once the radices so far multiply to `length`, a row
 // holds `n / length` transforms of that length, each of one interleaved subsequence.
+Value stage_by_butterflies(Value x, Value roots, int64_t radix, int64_t length, bool inverse) {
+  const int64_t count = x.dim(1).hint() / length / radix;
+  const Shape shape = {x.dim(0), count, radix, length, 2};
+  const Operand element(shape, [&](const Index& i) {
+    Expr sum;
+    for (int64_t r = 0; r < radix; ++r) {
+      const auto source = [&](int part) {
+        return part < x.dim(2)
+                   ? cast(Type::F32, x.at({i[0], (i[1] + r * count) * length + i[3], part}))
+                   : Expr(0.0F);
+      };
+      Complex z{source(0), source(1)};
+      const Expr turn = i[3] * (r * count);
+      if (r > 0 && length > 1) z = z * Complex{roots.at({turn, 0}), roots.at({turn, 1})};
+      const Expr term = rotated(z, i[2] * r % radix, radix, i[4], inverse);
+      sum = r == 0 ? term : sum + term;
+    }
+    return sum;
+  });
+  return reshape(x.graph().apply(std::make_shared<Butterflies>(), DType::F32, shape, {element}),
+                 {x.dim(0), x.dim(1), 2});
+}
+
+// The same for a radix that is too large to spell out.
+Value stage_by_sums(Value x, Value roots, int64_t radix, int64_t length) {
+  const int64_t longer = length * radix;
+  const int64_t count = x.dim(1).hint() / longer;
+  return reduce(x.graph(), Reducer::Sum, DType::F32, {x.dim(0), x.dim(1), 2}, {radix, x.dim(2)},
+                [&](const Index& i, const Index& r) {
+                  const Expr source = (i[1] / longer + r[0] * count) * length + i[1] % length;
+                  const Expr turn = r[0] * (i[1] % longer) % longer * count;
+                  const auto root = [&](const Expr& part) { return roots.at({turn, part}); };
+                  return x.at({i[0], source, r[1]}) * product_weight(root, i[2], r[1]);
+                });
+}
+
 Value in_stages(Value x, const std::vector<int64_t>& radices, bool inverse) {
-  Graph& graph = x.graph();
   const int64_t n = x.dim(1).pin();
-  const Value roots = graph.map(
+  const Value roots = x.graph().map(
       DType::F32, {n, 2}, [&](const Index& i) { return unit_root(i[0], n, i[1], inverse); },
       Placement::Stored);
+  x = reshape(x, {x.dim(0), n, x.dim(2).pin()});
   int64_t length = 1;
   for (const int64_t radix : radices) {
-    const int64_t longer = length * radix;
-    const int64_t count = n / longer;
-    x = reduce(graph, Reducer::Sum, DType::F32, {x.dim(0), n, 2}, {radix, x.dim(2)},
-               [&](const Index& i, const Index& r) {
-                 const Expr source = (i[1] / longer + r[0] * count) * length + i[1] % length;
-                 const Expr turn = r[0] * (i[1] % longer) % longer * count;
-                 const auto root = [&](const Expr& part) { return roots.at({turn, part}); };
-                 return x.at({i[0], source, r[1]}) * product_weight(root, i[2], r[1]);
-               });
-    length = longer;
+    x = radix <= kPreferredRadix ? stage_by_butterflies(x, roots, radix, length, inverse)
+                                 : stage_by_sums(x, roots, radix, length);
+    length *= radix;
   }
   return x;
 }

@@ -50,6 +50,8 @@ struct RecurrentLayer : Primitive {
   std::string describe() const override { return "recurrence"; }
 };
 
+inline bool is_gated(const Node& layer) { return layer.operands.size() > kGatedHidden; }
+
 struct RecurrenceResult {
   Value history;  // [steps, directions, batch, hidden]
   Value last;     // as `initial`

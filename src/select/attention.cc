@@ -16,6 +16,9 @@ constexpr int kMaxHeads = 4;
 constexpr int kMostFewQueries = 16;
 constexpr int kManyQueries = 256;
 constexpr int kManyKeys = 1024;
+constexpr int kFewestSplitKeys = 256;
+constexpr int kMostSplits = 32;
+constexpr int kLongestBlock = 64;  // of keys; blocks of queries are about as long
 // Up to here, walking the blocks of keys takes less time than a second dispatch to merge splits.
 constexpr int kMaxUnsplitBlocks = 3;
 
@@ -92,18 +95,20 @@ Dim pays(const Blocks& blocks, const Attention& a, const Target& target) {
                : 1 - at_least(a.batch * a.queries, target.matrix_tile * target.groups_to_fill(4));
   // More queries share each key that is read, but leave fewer workgroups.
   const Dim groups = a.batch * ceil_div(a.queries, blocks.queries);
-  if (blocks.queries <= 32)
-    return blocks.queries == 16 ? 1 : at_least(groups, target.groups_to_fill(1));
+  if (blocks.queries == 16) return 1;
+  const Dim half_full = at_least(a.queries, blocks.queries / 2 + 1);
+  if (blocks.queries == 32) return half_full * at_least(groups, target.groups_to_fill(1));
   // The longest blocks pay only where three fit on a compute unit.
   return blocks.workgroup_bytes() <= target.max_workgroup_bytes * 2 / 3
-             ? at_least(groups, target.groups_to_fill(4))
+             ? half_full * at_least(groups, target.groups_to_fill(4))
              : 0;
 }
 
-Value in_blocks(Value node, const Attention& a, const std::vector<Blocks>& candidates,
-                Selector& s) {
+Value in_blocks(DType dtype, const Attention& a, const std::vector<Blocks>& candidates,
+                Totals totals, Selector& s) {
   std::vector<std::string> names;
   for (const Blocks& blocks : candidates) names.push_back(blocks.text());
+  const Shape shape = {a.batch, a.queries, block_result_width(a.value_depth, totals)};
   std::vector<Selector::Alternative> alternatives;
   Dim open = 1;
   for (size_t at = 0; at < candidates.size(); ++at) {
@@ -112,12 +117,37 @@ Value in_blocks(Value node, const Attention& a, const std::vector<Blocks>& candi
     alternatives.push_back(
         {when, [&, at] {
            const Blocks& blocks = candidates[s.position("attention.blocks", names, at)];
-           return s.graph.apply(block_attention_kernel(blocks, a.zeroing), node.dtype(),
-                                {a.batch, a.queries, a.value_depth},
+           return s.graph.apply(block_attention_kernel(blocks, a.zeroing, totals), dtype, shape,
                                 guarded_operands(a, 1 + a.queries.typical() / blocks.queries));
          }});
   }
-  return s.either(node, std::move(alternatives));
+  return s.either(dtype, shape, std::move(alternatives));
+}
+
+// A fixed number of queries, as a detector has, can be too few to fill the GPU. Then several
+// workgroups share each block's keys.
+Value in_blocks_or_splits(DType dtype, const Attention& a, const std::vector<Blocks>& candidates,
+                          Selector& s) {
+  const auto whole = [&] { return in_blocks(dtype, a, candidates, Totals::Applied, s); };
+  if (!a.queries.is_constant() || a.keys.typical() < kManyKeys) return whole();
+  const Dim groups = a.batch * ceil_div(a.queries, kLongestBlock);
+  const int64_t most = std::min<int64_t>({s.target.groups_to_fill(2) / groups.typical(),
+                                          a.keys.typical() / kFewestSplitKeys, kMostSplits});
+  const auto splits = static_cast<int>(
+      s.number("attention.splits", {1, 4, 8, 16, 32}, most < 4 ? 1 : power_below(most).hint()));
+  if (splits == 1) return whole();
+  const auto in_splits = [&] {
+    const Attention parts = split_keys(a, splits, kLongestBlock);
+    const Value sums = s.scratch(in_blocks(DType::F32, parts, candidates, Totals::Stored, s));
+    const Value by_query =
+        s.graph.map(DType::F32, {a.batch, a.queries * splits, sums.dim(2)}, [&](const Index& i) {
+          return sums.at({i[0] * splits + i[1] % splits, i[1] / splits, i[2]});
+        });
+    return merge_splits(dtype, by_query, a, splits);
+  };
+  const Dim idle = groups.is_constant() ? 1 : at_least(s.target.groups_to_fill(1), groups);
+  return s.either(dtype, {a.batch, a.queries, a.value_depth},
+                  {{idle, in_splits}, {1 - idle, whole}});
 }
 
 int vector_width(DType dtype) { return 128 / bit_width(dtype); }
@@ -245,8 +275,9 @@ Value select_attention(Value node, Selector& s) {
   Dim few = form == "decode" ? 1 : 0;
   if (decodes(*node.node())) few = greatest(at_least(1, a.queries), has_few_queries(a, s.target));
   if (few.is(0) && repays_padding(node.dtype(), a)) a = with_padded_heads(node, a);
-  return s.either(node, {{few, [&] { return by_query(node.dtype(), unsurveyed, s); }},
-                         {1 - few, [&] { return in_blocks(node, a, blocks, s); }}});
+  return s.either(node,
+                  {{few, [&] { return by_query(node.dtype(), unsurveyed, s); }},
+                   {1 - few, [&] { return in_blocks_or_splits(node.dtype(), a, blocks, s); }}});
 }
 
 }  // namespace fuselage

@@ -18,6 +18,9 @@ constexpr int64_t kDepthAlignment = 64;
 constexpr int64_t kManyTerms = 128;
 constexpr int64_t kFewestThinWeights = 1 << 17;  // with fewer, latency counts and not traffic
 constexpr int64_t kFewestStreamedWeights = 1 << 22;
+constexpr int64_t kPieceDepth = 1024;
+constexpr int64_t kFewestPieces = 16;  // tiles share out a depth among so many by themselves
+constexpr int64_t kWidestDeepProduct = 256;
 
 // Cuts the depth into `count` shares, which become a batch.
 std::vector<Operand> split_depth(Value product, const ProductSizes& sizes, Type type,
@@ -41,6 +44,8 @@ Value as_reduction(Value product) {
                 });
 }
 
+bool has_byte_terms(Value product) { return as<Product>(*product.node())->terms.largest > 0; }
+
 // Centred bytes are exact in f16, and so are f32 sums of as many terms as stay below 2^24.
 int64_t longest_exact_sum(Value product) {
   return kExactInFloat / as<Product>(*product.node())->terms.largest / kDepthAlignment *
@@ -48,12 +53,38 @@ int64_t longest_exact_sum(Value product) {
 }
 
 bool suits_exact_halves(Value product, const Target& target) {
-  if (target.matrix_tile == 0 || as<Product>(*product.node())->terms.largest == 0) return false;
+  if (target.matrix_tile == 0 || !has_byte_terms(product)) return false;
   const ProductSizes sizes = sizes_of(*product.node());
   return sizes.rows.typical() >= target.matrix_tile &&
          sizes.columns.typical() >= target.matrix_tile &&
          product.size() * ceil_div(sizes.depth, longest_exact_sum(product)) * sizeof(float) <=
              target.max_binding_bytes;
+}
+
+// A batch of shorter products of type `partial_type`, and their sum.
+Value in_pieces(Value product, const Dim& count, const Dim& share, DType partial_type,
+                const ProductTerms& terms) {
+  const ProductSizes sizes = sizes_of(*product.node());
+  const Value partial =
+      product.graph().apply(std::make_shared<Product>(terms), partial_type,
+                            {sizes.batch * count, sizes.rows, sizes.columns},
+                            split_depth(product, sizes, compute_type(partial_type), count, share));
+  return reduce(product.graph(), Reducer::Sum, product.dtype(), product.shape(), {count},
+                [&](const Index& i, const Index& r) {
+                  return partial.at({i[0] * count + r[0], i[1], i[2]});
+                });
+}
+
+// A small result of a very long sum, as a Gram matrix is, has too few tiles to fill the GPU.
+bool is_deep(Value product, const Target& target) {
+  const auto [batch, rows, columns, depth] = sizes_of(*product.node());
+  const auto is_narrow = [](const Dim& side) {
+    return side.is_constant() && side <= kWidestDeepProduct;
+  };
+  return is_float(product.dtype()) && is_narrow(rows) && is_narrow(columns) &&
+         depth.typical() > kFewestPieces * kPieceDepth &&
+         (batch.typical() * ceil_div(rows, 64) * ceil_div(columns, 64) * kFewestPieces).hint() <
+             target.groups_to_fill(2);
 }
 
 Value in_exact_halves(Value product) {
@@ -64,14 +95,7 @@ Value in_exact_halves(Value product) {
                     : count.is(1)
                         ? sizes.depth
                         : ceil_div(sizes.depth, count * kDepthAlignment) * kDepthAlignment;
-  const Value partial =
-      product.graph().apply(std::make_shared<Product>(ProductTerms{.half_operands = true}),
-                            DType::F32, {sizes.batch * count, sizes.rows, sizes.columns},
-                            split_depth(product, sizes, Type::F32, count, share));
-  return reduce(product.graph(), Reducer::Sum, DType::I32, product.shape(), {count},
-                [&](const Index& i, const Index& r) {
-                  return partial.at({i[0] * count + r[0], i[1], i[2]});
-                });
+  return in_pieces(product, count, share, DType::F32, {.half_operands = true});
 }
 
 // The sum of the splits fuses into whatever reads it, unless it is one of several variants.
@@ -117,8 +141,8 @@ Value in_tiles(Value product, const std::vector<TileChoice>& choices, Selector& 
 
 bool suits_thin_kernel(Value product) {
   const ProductSizes sizes = sizes_of(*product.node());
-  return is_float(product.dtype()) && sizes.columns.is_constant() && sizes.depth.is_constant() &&
-         sizes.columns > kMaxVectorCount;
+  return (is_float(product.dtype()) || has_byte_terms(product)) && sizes.columns.is_constant() &&
+         sizes.depth.is_constant() && sizes.columns > kMaxVectorCount;
 }
 
 // From a few rows on, the thin kernel's arithmetic takes longer than reading such weights does.
@@ -134,7 +158,8 @@ Value as_thin(Value product, Selector& s) {
   const ProductSizes sizes = sizes_of(*product.node());
   const int rows = static_cast<int>(std::min<int64_t>(
       sizes.rows.is_constant() ? sizes.rows.hint() : kMaxVectorCount, kMaxVectorCount));
-  const int width = bit_width(product.dtype()) == 16 && sizes.columns.surely_multiple_of(8) ? 8 : 4;
+  const bool narrow = bit_width(product.dtype()) == 16 || has_byte_terms(product);
+  const int width = narrow && sizes.columns.surely_multiple_of(8) ? 8 : 4;
   const int64_t vectors = sizes.batch.typical() * ceil_div(sizes.columns, width).hint();
   const int64_t steps = ceil_div(sizes.depth, kThinStep).hint();
   const int64_t wanted = s.target.groups_to_fill(2);
@@ -172,6 +197,7 @@ Value select_product(Value node, Selector& s) {
           (sizes.rows.typical() > kMaxVectorCount || !sizes.rows.is_constant() || direct_for_few) &&
               sizes.columns.typical() > kMaxVectorCount && sizes.depth.typical() > kMaxVectorCount);
   }
+  if (is_deep(node, s.target)) offer("pieces", preferred == "tiles");
   if (suits_exact_halves(node, s.target)) offer("exact halves", true);
   // Merged weights are one tensor, which is slow to read from several bindings.
   if (node->unfused != nullptr)
@@ -184,6 +210,10 @@ Value select_product(Value node, Selector& s) {
     return Value(node->unfused);
   }
   if (form == "exact halves") return in_exact_halves(node);
+  if (form == "pieces") {
+    return in_pieces(node, ceil_div(sizes.depth, kPieceDepth), kPieceDepth, DType::F32,
+                     as<Product>(*node.node())->terms);
+  }
   if (form == "reduction") return as_reduction(node);
   if (form == "thin") return as_thin(node, s);
   const int64_t fewest_rows = as<Product>(*node.node())->terms.fewest_rows;

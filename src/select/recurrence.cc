@@ -85,7 +85,7 @@ std::string choose_form(Value layer, Selector& s) {
       product(layer->operands[kWeights].extents).typical() / layer.dim(1).typical() * 4;
   std::vector<std::string> forms = {"workgroup", "turns"};
   std::string preferred = forms[bytes > kBytesInDispatch ? 1 : 0];
-  if (!relay_units(layer.dim(3).hint(), s.target).empty()) {
+  if (!is_gated(*layer.node()) && !relay_units(layer.dim(3).hint(), s.target).empty()) {
     forms.emplace_back("relay");
     const Dim steps = layer.dim(0) - 2;
     if (bytes > kBytesInRelay && (!steps.is_constant() || steps >= kShortestRelay))
@@ -110,7 +110,7 @@ Value run_steps(Value layer, Value state, const Dim& start, const Dim& count) {
 }  // namespace
 
 Value select_recurrence(Value node, Selector& s) {
-  if (node->operands.size() <= kGatedHidden && node.dim(0) > 2) {
+  if (node.dim(0) > 2) {
     const std::string form = choose_form(node, s);
     if (form == "turns") return in_turns(node, s);
     if (form == "relay") return in_relay(node, s);

@@ -15,6 +15,7 @@ constexpr int64_t kPieceLength = 2048;
 constexpr int64_t kMaxRowThreads = 256;
 constexpr int64_t kMaxCachedChunks = 8;
 constexpr int64_t kMinScanSpan = 8;
+constexpr int64_t kLongRow = 32768;  // one workgroup takes as long for it as five dispatches
 
 // How many threads each of `count` items would need to fill the GPU.
 Dim threads_to_fill(const Dim& count, const Target& target) {
@@ -70,12 +71,32 @@ Value reduce_in_pieces(Value node, const Shape& window, Selector& s) {
   return pieces.is_constant() ? total : reduce_whole(total, s);
 }
 
-// Sharing a line reads it twice, so lines are shared only where the GPU would otherwise idle.
+Value rows_by_reductions(Value node, Selector& s) {
+  const std::vector<Reducer>& reducers = as<RowTransform>(*node.node())->reducers;
+  const Value x = s.graph.map(DType::F32, node->operands[0]);
+  std::vector<Value> statistics;
+  const auto formula = [&](const Index& at) {
+    std::vector<Expr> args = {x.at(at)};
+    for (const Value statistic : statistics) args.push_back(statistic.at({at[0]}));
+    return substitute(node->operands[statistics.size() + 1].body, {}, args);
+  };
+  for (const Reducer reducer : reducers) {
+    statistics.push_back(
+        reduce(s.graph, reducer, DType::F32, {node.dim(0)}, {node.dim(1)},
+               [&](const Index& i, const Index& r) { return formula(join(i, r)); }));
+  }
+  return s.graph.map(node.dtype(), node.shape(), formula);
+}
+
+// Sharing a line reads it twice, so lines are shared only where the GPU would otherwise idle, or
+// where that makes neighbouring threads read neighbouring memory.
 Value scan_whole(Value node, Selector& s) {
   const Dim lines = node.dim(0) * node.dim(2);
   const Dim most =
       node.dim(1).is_constant() ? least(node.dim(1) / kMinScanSpan, kScanThreads) : kScanThreads;
-  const Dim preferred = power_below(least(threads_to_fill(lines.typical(), s.target), most));
+  const bool contiguous = node.dim(2).is(1) && node.dim(1).is_constant();
+  const Dim preferred = power_below(
+      contiguous ? greatest(most, 1) : least(threads_to_fill(lines.typical(), s.target), most));
   return s.use(node, scan_kernel(as<Scan>(*node.node())->reducer,
                                  s.power_of_two("scan.lanes", kScanThreads, preferred).hint()));
 }
@@ -123,6 +144,10 @@ Value select_reduction(Value node, Selector& s) {
 }
 
 Value select_rows(Value node, Selector& s) {
+  // A workgroup for each of a few rows would leave the GPU idle.
+  const bool may_be_few = !node.dim(0).is_constant() || node.dim(0) < s.target.compute_units;
+  if (node.dim(1).typical() >= kLongRow && s.flag("rows.reductions", may_be_few))
+    return rows_by_reductions(node, s);
   const Dim chunks = node.dim(1) / row_chunk(node.dim(1));
   // For rows of at most `longest` chunks.
   const auto with = [&](int64_t longest, int64_t per_lane) {

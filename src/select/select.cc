@@ -2,11 +2,13 @@
 
 #include "base/error.h"
 #include "kernels/attention/survey.h"
+#include "kernels/map/blocks.h"
 #include "kernels/map/map.h"
 #include "kernels/reduce/reduce.h"
 #include "primitives/attention.h"
 #include "primitives/convolution.h"
 #include "primitives/extreme.h"
+#include "primitives/fft.h"
 #include "primitives/linear_attention.h"
 #include "primitives/quantized.h"
 #include "primitives/random.h"
@@ -58,6 +60,12 @@ Value select_one(Value value, Selector& s) {
   if (const auto* ragged = as<RaggedReduction>(node))
     return s.use(value, ragged_reduce_kernel(ragged->reducer));
   if (const auto* survey = as<MaskSurvey>(node)) return s.use(value, mask_survey_kernel(*survey));
+  if (as<Butterflies>(node)) {
+    const auto size = [&](int axis) { return static_cast<int>(node.shape[axis].hint()); };
+    return s.use(
+        value, block_map_kernel(
+                   {.row_length = 2 * size(3), .rows = size(2), .columns = 2, .abreast = size(3)}));
+  }
   if (const auto* noise = as<Noise>(node)) return s.use(value, map_kernel(noise->describe()));
   fail(ErrorKind::Internal, "no kernel computes {}", node.primitive->describe());
 }

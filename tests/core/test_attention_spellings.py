@@ -83,6 +83,20 @@ def test_a_near_miss_keeps_its_meaning(spelling):
     assert stalls == 1
 
 
+@pytest.mark.parametrize("spelling", ["sinks", "weights masked again", "a billion"])
+def test_it_keeps_its_meaning_when_workgroups_share_the_keys(spelling):
+    head = (
+        HEAD.replace("B,", "1,").replace("M,", "40,").replace("N,", "1030,").replace("N]", "1030]")
+    )
+    model = onnx.parser.parse_model(f"{head} {{ {FUSED[spelling]} }}")
+    model.graph.output[0].ClearField("type")
+    session = Session(model, profile="1", optimize=False, forceChoices="attention.splits=8")
+    inputs = inputs_for(1, 40, 1030)
+    inputs["hide"] = np.roll(inputs["hide"], 500, axis=1)
+    assert_matches_cpu(session, model, inputs)
+    assert any("split" in step["kernel"] for step in session.report()["profile"])
+
+
 def test_scores_in_f32_beside_values_in_f16():
     body = """wq = Cast<to = 1>(q) wk = Cast<to = 1>(k) kt = Transpose<perm = [0,1,3,2]>(wk)
         large = Div(wq, tiny) s = MatMul(large, kt) m = Mul(s, tiny)

@@ -30,6 +30,12 @@ def recurrence():
     return [node("LSTM", "x,w,r,,n", hidden_size=21, direction="bidirectional")], inputs, weights
 
 
+def gated_recurrence():
+    _, inputs, weights = recurrence()
+    gates = {name: weight[:, :63] for name, weight in weights.items()}
+    return [node("GRU", "x,w,r,,n", hidden_size=21, direction="bidirectional")], inputs, gates
+
+
 def integer_product():
     return [node("MatMulInteger", "a,b")], {"a": codes(20, 300)}, {"b": codes(300, 24)}
 
@@ -143,6 +149,7 @@ CASES = [
     (product, F16, "product"),
     (few_rows, F16, ("product=", "thin")),
     (recurrence, F32, "recurrence"),
+    (gated_recurrence, F32, "recurrence"),
     (integer_product, F32, "product="),
     (projections, F32, "product="),
     (quantized, F16, ("quantized", "matvec")),

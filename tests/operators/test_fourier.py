@@ -15,7 +15,7 @@ def parts(z):
 
 
 @pytest.mark.parametrize(
-    ("n", "inverse"), [(1, 0), (61, 1), (400, 0), (1024, 1), (67, 0), (134, 1)]
+    ("n", "inverse"), [(1, 0), (61, 1), (400, 0), (1024, 1), (2310, 0), (630, 1), (67, 0), (134, 1)]
 )
 def test_any_length(n, inverse):
     x = random(3, n, 2)

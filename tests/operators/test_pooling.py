@@ -10,6 +10,13 @@ WINDOWS = [
     ((1, 4, 19, 20), {"kernel_shape": [3, 2], "dilations": [2, 3], "pads": [1, 1, 2, 0]}),
     ((1, 2, 18, 17), {"kernel_shape": [7, 6], "strides": [2, 2], "auto_pad": "SAME_LOWER"}),
     ((1, 2, 5, 6, 7), {"kernel_shape": [2, 3, 2], "strides": [2, 1, 2], "ceil_mode": 1}),
+    # These overlap so much that they take a pass for each axis.
+    ((2, 3, 21, 40), {"kernel_shape": [7, 29], "pads": [3, 14, 2, 9], "dilations": [2, 1]}),
+    (
+        (1, 2, 30, 33),
+        {"kernel_shape": [13, 13], "strides": [2, 2], "pads": [6] * 4, "ceil_mode": 1},
+    ),
+    ((1, 2, 9, 8, 7), {"kernel_shape": [5, 4, 5], "pads": [2, 1, 2, 2, 2, 2]}),
 ]
 
 

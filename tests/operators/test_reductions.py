@@ -43,7 +43,16 @@ def test_old_hardmax_flattens():
 
 @pytest.mark.parametrize(
     ("shape", "axis"),
-    [((3, 1), 1), ((300, 7), 1), ((2, 257, 3), 1), ((4096,), 0), ((2, 10001, 3), 1), ((3, 0), 1)],
+    [
+        ((3, 1), 1),
+        ((300, 7), 1),
+        ((37, 268), 1),
+        ((3, 9004), 1),
+        ((2, 257, 3), 1),
+        ((4096,), 0),
+        ((2, 10001, 3), 1),
+        ((3, 0), 1),
+    ],
 )
 @pytest.mark.parametrize(("exclusive", "reverse"), [(0, 0), (1, 1)])
 def test_cumulative_sums(shape, axis, exclusive, reverse):

@@ -16,10 +16,12 @@ const char* name_of(const Blocks& blocks) {
 
 class FusedAttention : public Kernel {
  public:
-  FusedAttention(const Blocks& blocks, Zeroing zeroing) : blocks_(blocks), zeroing_(zeroing) {}
+  FusedAttention(const Blocks& blocks, Zeroing zeroing, Totals totals)
+      : blocks_(blocks), zeroing_(zeroing), totals_(totals) {}
 
   std::string describe() const override {
-    return fmt::format("attention {}, zeroing {}", blocks_.text(), static_cast<int>(zeroing_));
+    return fmt::format("attention {}, zeroing {}{}", blocks_.text(), static_cast<int>(zeroing_),
+                       totals_ == Totals::Stored ? ", split" : "");
   }
   std::optional<Hash> settings() const override {
     return hash_of(describe(), blocks_.depth, blocks_.value_depth, blocks_.threads);
@@ -45,8 +47,16 @@ class FusedAttention : public Kernel {
     kernel.store("store", result, stored, [&](const Index& p, int lane) {
       const Expr column = p[2] * stored + lane;
       return Element{flatten(Index{p[0], p[1], column}, shape), result.value(lane),
-                     (p[1] < shape[1]) & (column < shape[2])};
+                     (p[1] < shape[1]) & (column < kernel.operand(kValue).extents[2])};
     });
+    if (totals_ == Totals::Stored) {
+      const Signature pair{{shape[0], query_blocks * blocks_.queries}, Type::F32, 2};
+      kernel.store("store_totals", pair, 4, [&](const Index& p, int lane) {
+        return Element{flatten(Index{p[0], p[1], shape[2] - 4 + lane}, shape), pair.value(lane % 2),
+                       p[1] < shape[1]};
+      });
+    }
+    kernel.set("SPLIT", static_cast<int>(totals_ == Totals::Stored));
 
     kernel.set("THREADS", blocks_.threads);
     kernel.set("QUERIES", blocks_.queries);
@@ -178,6 +188,7 @@ class FusedAttention : public Kernel {
 
   Blocks blocks_;
   Zeroing zeroing_;
+  Totals totals_;
 };
 
 }  // namespace
@@ -196,8 +207,8 @@ std::string Blocks::text() const {
          (open_fragments ? fmt::format(" threads {}", threads) : "");
 }
 
-KernelPtr block_attention_kernel(const Blocks& blocks, Zeroing zeroing) {
-  return std::make_shared<FusedAttention>(blocks, zeroing);
+KernelPtr block_attention_kernel(const Blocks& blocks, Zeroing zeroing, Totals totals) {
+  return std::make_shared<FusedAttention>(blocks, zeroing, totals);
 }
 
 }  // namespace fuselage

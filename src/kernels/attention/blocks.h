@@ -20,6 +20,14 @@ struct Blocks {
   std::string text() const;
 };
 
-KernelPtr block_attention_kernel(const Blocks& blocks, Zeroing zeroing);
+// Whether sums are divided by the softmax's total, or left for `merge_splits`. Then four more
+// columns start with the peak and the total.
+enum class Totals : uint8_t { Applied, Stored };
+
+inline Dim block_result_width(const Dim& value_depth, Totals totals) {
+  return totals == Totals::Applied ? value_depth : ceil_div(value_depth, 4) * 4 + 4;
+}
+
+KernelPtr block_attention_kernel(const Blocks& blocks, Zeroing zeroing, Totals totals);
 
 }  // namespace fuselage

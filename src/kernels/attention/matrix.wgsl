@@ -165,6 +165,11 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
     total += subgroupShuffleXor(total, step);
   }
   total += exp(sink(batch) - peak);
+#if SPLIT
+  if (part == 0) {
+    store_totals(batch, query, vec2(peak, total));
+  }
+#end
 #repeat r ROUNDS
   subgroupBarrier();
 #repeat u ROUND_UNITS

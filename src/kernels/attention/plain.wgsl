@@ -126,6 +126,11 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
 #repeat i 8
   total${r} += exchange[row${r} * 8 + ${i}];
 #end
+#if SPLIT
+  if (x == 0) {
+    store_totals(batch, first_query + row${r}, vec2(peak${r}, total${r}));
+  }
+#end
 #repeat q QUADS
   store(batch, first_query + row${r}, x + ${q} * 8, normalize_by(result${r}_${q}, total${r}));
 #end

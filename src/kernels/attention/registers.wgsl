@@ -159,6 +159,13 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
   total${i} += subgroupShuffleXor(total${i}, 1u);
   total${i} += subgroupShuffleXor(total${i}, 2u);
   total${i} += exp(sink(batch) - peak${i});
+#if SPLIT
+  if (lane % 4 == 0) {
+#repeat r 2
+    store_totals(batch, query + (${i} * 2 + ${r}) * QUADS, vec2(peak${i}[${r}], total${i}[${r}]));
+#end
+  }
+#end
 #repeat v VALUE_UNITS
 #repeat r 2
   store(batch, query + (${i} * 2 + ${r}) * QUADS, ${v} * 4 + gathered_vector(lane),

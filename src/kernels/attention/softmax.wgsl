@@ -7,9 +7,13 @@ fn largest(v: vec4<f32>) -> f32 {
 }
 
 fn normalize_by(sum: vec4<f32>, total: f32) -> vec4<f32> {
+#if SPLIT
+  return sum;
+#else
 #if ZEROING
   return select(sum / total, vec4(0.0), total == 0 || (${ZEROING} == ANY_NAN && is_nan(total)));
 #else
   return sum / total;
+#end
 #end
 }

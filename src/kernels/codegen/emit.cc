@@ -238,9 +238,10 @@ void Emitter::print_store(const Accessor& accessor, std::span<const Element> run
       printer.nested({"old", printer.value(values[0]), printer.value(shift), printer.value(field)});
   const std::string result = inner.value(updated);
   write(unit, "let word = &",
-        fmt::format("; loop {{\n  let old = atomicLoad(word);\n{}  if "
-                    "(atomicCompareExchangeWeak(word, old, {}).exchanged) {{ break; }} }}",
-                    inner.body(), result));
+        fmt::format(
+            "; loop {{\n  let old = atomicLoad(word);\n{0}  if "
+            "({1} == old || atomicCompareExchangeWeak(word, old, {1}).exchanged) {{ break; }} }}",
+            inner.body(), result));
 }
 
 // A driver moves no read ahead of an atomic operation, so each would wait for memory in turn.

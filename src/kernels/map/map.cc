@@ -20,11 +20,10 @@ class NamedMap : public Kernel {
 
 KernelPtr map_kernel(std::string name) { return std::make_shared<NamedMap>(std::move(name)); }
 
-void launch_each(KernelWriter& kernel, const Dim& count) {
-  constexpr int kThreads = 128;
-  kernel.set("THREADS", kThreads);
+void launch_each(KernelWriter& kernel, const Dim& count, int threads) {
+  kernel.set("THREADS", threads);
   kernel.set_size("COUNT", count);
-  kernel.launch("map/each.wgsl", ceil_div(count, kThreads));
+  kernel.launch("map/each.wgsl", ceil_div(count, threads));
 }
 
 void generate_map(KernelWriter& kernel) {
@@ -41,7 +40,8 @@ void generate_map(KernelWriter& kernel) {
     const Expr inside = lane == 0 ? Expr(true) : address < size;
     return Element{address, kernel.read(0, kernel.coords_at(address), inside)};
   });
-  launch_each(kernel, count);
+  // A GPU starts about one workgroup a cycle, so each should move some kilobytes.
+  launch_each(kernel, count, width * bits < 128 ? 256 : 128);
 }
 
 }  // namespace fuselage

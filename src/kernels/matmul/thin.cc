@@ -20,17 +20,18 @@ class ThinProduct : public Kernel {
 
   void generate(KernelWriter& kernel) const override {
     const ProductSizes sizes = sizes_of(kernel.node());
+    const Type type = compute_type(kernel.node().dtype);
     const int rows = tiling_.rows;
     const int width = tiling_.width;
     const int across = kThinThreads / tiling_.lanes;
     const Dim row_tiles = ceil_div(sizes.rows, rows);
     const Dim vectors = ceil_div(sizes.columns, width);
     const Dim steps = ceil_div(sizes.depth, kThinStep);
-    kernel.function("step_sums", {{sizes.batch, row_tiles, vectors, steps}}, Type::F32,
+    kernel.function("step_sums", {{sizes.batch, row_tiles, vectors, steps}}, type,
                     std::max(rows * width, 8), [&](const Index& p, int lane) {
                       const Expr row = min(p[1] * rows + lane / width, sizes.rows - 1);
                       const Expr column = p[2] * width + lane % width;
-                      Expr sum = -0.0F;
+                      Expr sum = type == Type::F32 ? Expr(-0.0F) : zero(type);
                       for (int i = 0; i < kThinStep && lane < rows * width; ++i) {
                         const Expr k = p[3] * kThinStep + i;
                         const Expr inside = k < sizes.depth;
@@ -40,11 +41,12 @@ class ThinProduct : public Kernel {
                       }
                       return sum;
                     });
-    const Signature result{{sizes.batch, row_tiles * rows, vectors * (width / 4)}, Type::F32, 4};
+    const Signature result{{sizes.batch, row_tiles * rows, vectors * (width / 4)}, type, 4};
     kernel.store("store", result, 4, [&](const Index& p, int lane) {
       return product_element(kernel, p[0], p[1], p[2], 4, lane, result.value(lane));
     });
     const Dim column_tiles = ceil_div(vectors, across);
+    kernel.set_type("QUAD", type, 4);
     kernel.set("THREADS", kThinThreads);
     kernel.set("ROWS", rows);
     kernel.set("QUADS", width / 4);

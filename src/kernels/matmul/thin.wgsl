@@ -3,8 +3,8 @@ const ACROSS = ${THREADS}u / ${LANES};
 const SUMS = ${ROWS}u * ${QUADS};
 // The lanes' sums are added in two rounds, of up to 16 each.
 const TEAMS = max(${LANES}u / 16, 1);
-var<workgroup> partial: array<vec4<f32>, ${THREADS} * ${QUADS}>;
-var<workgroup> merged: array<vec4<f32>, TEAMS * ACROSS * ${QUADS}>;
+var<workgroup> partial: array<${QUAD}, ${THREADS} * ${QUADS}>;
+var<workgroup> merged: array<${QUAD}, TEAMS * ACROSS * ${QUADS}>;
 
 @compute @workgroup_size(${THREADS})
 fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
@@ -23,7 +23,7 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
   let lane = thread / ACROSS;
   let own = thread % ACROSS;
 #end
-  var sums: array<vec4<f32>, SUMS>;
+  var sums: array<${QUAD}, SUMS>;
   for (var step = lane; step < ${STEPS}; step += ${LANES}) {
     let more = step_sums(batch, row_tile, min(first_vector + own, ${VECTORS} - 1), step);
 #repeat r ROWS

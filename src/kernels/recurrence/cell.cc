@@ -35,8 +35,10 @@ void CellKernel::define_weights(KernelWriter& kernel, int chunk_size, const Dim&
   kernel.function("weights", {{shape[1], chunks, shape[3]}}, Type::F32, chunk_size * kGateLanes,
                   [&](const Index& p, int lane) {
                     const Expr source = p[1] * chunk_size + lane / kGateLanes;
-                    return read_gate(kernel, kWeights, {p[0], source, p[2]}, lane % kGateLanes,
-                                     source < shape[3]);
+                    const bool gated =
+                        is_gated(kernel.node()) && lane % kGateLanes == kGateLanes - 1;
+                    return read_gate(kernel, gated ? kGatedWeights : kWeights, {p[0], source, p[2]},
+                                     gated ? 0 : lane % kGateLanes, source < shape[3]);
                   });
 }
 
@@ -49,6 +51,9 @@ void CellKernel::define_advance(KernelWriter& kernel) {
     for (int at = 0; at < kGateLanes; ++at) args.push_back(sums.value(at));
     for (const int which : {0, 1})
       args.push_back(state_before(kernel, which, p[0], part(p, 1), true));
+    args.push_back(sums.value(kGateLanes - 1));
+    if (lane == 1 && is_gated(kernel.node()))
+      return kernel.read(kGatedHidden, {p[1], p[3]}, true, args);
     return select(cast(Type::I32, p[0]) < kernel.read(kLengths, {p[2]}),
                   kernel.read(lane == 0 ? kNextHidden : kNextCell, {p[1], p[3]}, true, args),
                   args[2 * kGateLanes + lane]);

@@ -19,7 +19,6 @@ struct CellTiling {
   int partial_sum_bytes() const { return sequences * kCellThreads * 16; }
 };
 
-// For a RecurrentLayer without a gated product.
 class CellKernel : public Kernel {
  public:
   explicit CellKernel(const CellTiling& tiling) : tiling_(tiling) {}
@@ -35,9 +34,11 @@ class CellKernel : public Kernel {
   // The hidden state before a step, at [direction, sequence, unit].
   static Expr hidden_before(const KernelWriter& kernel, const Expr& step, const Index& at,
                             const Expr& mask);
-  // `weights(direction, chunk, unit)` gives the gates' weights for each source in a chunk.
+  // `weights(direction, chunk, unit)` gives the gates' weights for each source in a chunk. Those of
+  // a gated product are in the last lane.
   static void define_weights(KernelWriter& kernel, int chunk_size, const Dim& chunks);
-  // `advance(step, direction, sequence, unit, sums)` gives the next hidden state and cell.
+  // `advance(step, direction, sequence, unit, sums)` gives the next hidden state and cell. A
+  // gated layer has no cell, and gives the gated state instead.
   static void define_advance(KernelWriter& kernel);
   void launch(KernelWriter& kernel, std::string_view file) const;
 

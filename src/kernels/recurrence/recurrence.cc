@@ -36,7 +36,7 @@ class Recur : public Kernel {
     const Dim steps = shape[0] - 2;
     const Dim& hidden = shape[3];
     const Spread spread(hidden.hint());
-    const bool gated = kernel.node().operands.size() > kGatedHidden;
+    const bool gated = is_gated(kernel.node());
     const auto gates = [&](const char* name, int operand, const Shape& extents) {
       const Dim count = kernel.operand(operand).extents.back();
       kernel.function(name, {extents}, Type::F32, kGateLanes, [&](const Index& p, int lane) {
@@ -86,7 +86,7 @@ KernelPtr recurrence_kernel() { return std::make_shared<Recur>(); }
 
 int64_t iterations_per_step(const Node& layer) {
   const Spread spread(layer.shape[3].hint());
-  const int64_t products = layer.operands.size() > kGatedHidden ? 2 : 1;
+  const int64_t products = is_gated(layer) ? 2 : 1;
   return spread.units * (products * (spread.blocks + 2) + 4);
 }
 

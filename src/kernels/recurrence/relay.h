@@ -17,6 +17,7 @@ struct RelayLayout {
   int64_t weights_per_thread() const { return chunks * 4 * kGateLanes; }
 };
 
+// For a layer that is not gated.
 KernelPtr recurrence_in_relay(const CellTiling& tiling);
 
 }  // namespace fuselage

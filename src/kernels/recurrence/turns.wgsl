@@ -8,7 +8,13 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
   if (group >= ${GROUPS}) {
     return;
   }
+#if GATED
+  // An even turn leaves the gated state in the cell's row, and an odd one multiplies that too.
+  let step = ${TURN} / 2;
+  let gating = ${TURN} % 2 == 0;
+#else
   let step = ${TURN};
+#end
   let first_sequence = group % ${SEQUENCE_TILES} * ${SEQUENCES};
   let unit_tile = group / ${SEQUENCE_TILES} % ${UNIT_TILES};
   let direction = group / ${SEQUENCE_TILES} / ${UNIT_TILES};
@@ -29,8 +35,18 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
     let gates = weights(direction, chunk, unit);
 #repeat s SEQUENCES
     let hidden${s} = sources(step, direction, min(first_sequence + ${s}, ${BATCH} - 1), chunk);
+#if GATED
+    var gated${s} = array<vec4<f32>, 2>();
+    if (!gating) {
+      gated${s} = gated_sources(direction, min(first_sequence + ${s}, ${BATCH} - 1), chunk);
+    }
+#repeat k 8
+    sum${s} += gates[${k}] * vec4(vec3(hidden${s}[${k} / 4][${k} % 4]), gated${s}[${k} / 4][${k} % 4]);
+#end
+#else
 #repeat k 8
     sum${s} += gates[${k}] * hidden${s}[${k} / 4][${k} % 4];
+#end
 #end
 #end
   }
@@ -45,8 +61,15 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
       total += partial[first + lane * ${UNITS}];
     }
     let next = advance(step, direction, sequence, own, total, words);
-    store(step + 2, direction, sequence, own, next[0]);
+#if GATED
+    if (gating) {
+      store(1, direction, sequence, own, next[1]);
+      return;
+    }
+#else
     store(1, direction, sequence, own, next[1]);
+#end
+    store(step + 2, direction, sequence, own, next[0]);
     if (step + 1 == ${STEPS}) {
       store(0, direction, sequence, own, next[0]);
     }

@@ -6,6 +6,9 @@
 namespace fuselage {
 namespace {
 
+constexpr int64_t kShortestSlide = 16;
+constexpr int64_t kLongestSlidingRow = 32;
+
 class Reduce : public Kernel {
  public:
   Reduce(Reducer reducer, std::optional<ReduceLanes> lanes) : reducer_(reducer), lanes_(lanes) {}
@@ -34,6 +37,11 @@ class Reduce : public Kernel {
     for (size_t axis = 0; axis < window.size(); ++axis) {
       along_window |= kernel.stride(0, rank + static_cast<int>(axis)) == 1;
     }
+    // Where windows slide, neighbouring outputs read neighbouring memory too, and share most of it.
+    bool slides = false;
+    for (int axis = 0; axis < rank && along_window; ++axis)
+      slides |= kernel.stride(0, axis) == 1 && node.shape[axis].typical() >= kShortestSlide;
+    along_window &= !slides;
     const bool small = !lanes_;
     const bool wide = (small || !along_window) && bit_width(node.dtype) < 64 &&
                       kernel.stored_inner_size().surely_multiple_of(4);
@@ -41,7 +49,11 @@ class Reduce : public Kernel {
     // A compiler may start every read of an unrolled window at once, and spill what they give.
     const auto reads = static_cast<int64_t>(kernel.tensors_read(0)) * width;
     const bool whole = small && length.hint() * reads <= 4 * kernel.target().max_matrix_sums;
-    const int64_t unroll = whole ? length.hint() : reduce_step(window, along_window);
+    const bool whole_rows = slides && window.back().is_constant() && window.back() > 4 &&
+                            window.back() <= kLongestSlidingRow;
+    const int64_t unroll = whole        ? length.hint()
+                           : whole_rows ? window.back().hint()
+                                        : reduce_step(window, along_window);
     const Dim steps = ceil_div(length, unroll);
     const Dim count = product(node.shape) / width;
     const Dim lanes = small          ? 1

@@ -20,12 +20,23 @@ class LineScan : public Kernel {
     const Dim lines = shape[0] * shape[2];
     const Dim& length = shape[1];
     const int64_t lanes = lanes_;
-    const auto coords = [&](const Index& p) {
-      return Index{p[0] / shape[2], p[1], p[0] % shape[2]};
+    const bool contiguous = shape[2].is(1);
+    const int width = contiguous && length.surely_multiple_of(4) ? 4 : 1;
+    const Dim vectors = length / width;
+    const auto coords = [&](const Index& p, int lane) {
+      return Index{p[0] / shape[2], p[1] * width + lane, p[0] % shape[2]};
+    };
+    // Its value is the total before the vector.
+    const Signature vector{{lines, vectors}, type, 1};
+    const auto total_through = [&](const Index& p, int last) {
+      Expr total = vector.value(0);
+      for (int lane = 0; lane <= last; ++lane)
+        total = combine(reducer_, total, cast(type, kernel.read(0, coords(p, lane))));
+      return total;
     };
 
-    kernel.function("element", {{lines, length}}, type, 1,
-                    [&](const Index& p, int) { return kernel.read(0, coords(p)); });
+    kernel.function("total_after", vector, type, 1,
+                    [&](const Index& p, int) { return total_through(p, width - 1); });
     const Signature pair{{}, type, 2};
     kernel.function("combine", pair, type, 1, [&](const Index&, int) {
       return combine(reducer_, pair.value(0), pair.value(1));
@@ -33,9 +44,8 @@ class LineScan : public Kernel {
     kernel.function("neutral", {}, type, 1, [&](const Index&, int) {
       return neutral_element(reducer_, kernel.node().dtype);
     });
-    const Signature result{{lines, length}, type, 1};
-    kernel.store("store", result, 1, [&](const Index& p, int) {
-      return Element{flatten(coords(p), shape), result.value(0)};
+    kernel.store("store", vector, width, [&](const Index& p, int lane) {
+      return Element{flatten(coords(p, lane), shape), total_through(p, lane)};
     });
     kernel.set_type("SCALAR", type);
     kernel.set_type("PAIR", type, 2);
@@ -43,8 +53,9 @@ class LineScan : public Kernel {
     kernel.set("LANES", lanes);
     kernel.set("SHARED", static_cast<int>(lanes > 1));
     kernel.set("LINES", lines);
-    kernel.set("LENGTH", length);
-    kernel.set("SPAN", ceil_div(length, lanes));
+    kernel.set("CONTIGUOUS", static_cast<int>(contiguous));
+    kernel.set("VECTORS", vectors);
+    kernel.set("SPAN", ceil_div(vectors, lanes));
     kernel.launch("scan/scan.wgsl", ceil_div(lines, kScanThreads / lanes));
   }
 

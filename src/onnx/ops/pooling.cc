@@ -40,10 +40,43 @@ Expr unchanged(const Expr& element, const Index& /*output*/, const Index& /*sour
   return element;
 }
 
+// The window along one axis, over an image of shape `image`.
+Window along_axis(const Window& window, size_t axis, const Shape& image) {
+  const Shape ones(image.size(), 1);
+  const Shape zeros(image.size(), 0);
+  Window one{image, ones, ones, ones, zeros, zeros, image};
+  for (Shape Window::* member : {&Window::kernel, &Window::strides, &Window::dilations,
+                                 &Window::pads_before, &Window::pads_after, &Window::output})
+    (one.*member)[axis] = (window.*member)[axis];
+  return one;
+}
+
+// Whether windows overlap so much that a pass for each axis repays storing its results.
+bool is_quicker_by_axes(const Window& window) {
+  constexpr double kLeastSaving = 3;
+  if (!product(window.kernel).is_constant()) return false;
+  double reads = 0;  // for each output
+  double results = 1;
+  for (size_t axis = 0; axis < window.kernel.size(); ++axis) {
+    const auto taps = static_cast<double>(window.kernel[axis].hint());
+    reads += results * taps;
+    results *= window.output[axis].is(1) ? taps : static_cast<double>(window.strides[axis].hint());
+  }
+  return static_cast<double>(product(window.kernel).hint()) > kLeastSaving * reads;
+}
+
+// For a term that depends on the element alone.
+Value pool_elements(Value x, const Window& window, Reducer reducer, DType dtype, WindowTerm term) {
+  if (!is_quicker_by_axes(window)) return pool(x, window, reducer, dtype, term);
+  for (size_t axis = window.kernel.size(); axis-- > 0; term = unchanged)
+    x = pool(x, along_axis(window, axis, part(x.shape(), 2)), reducer, dtype, term);
+  return x;
+}
+
 void max_pool(Lowering& c) {
   const Value x = c.input(0);
   const Window window = pool_window(c);
-  const Value largest = pool(x, window, Reducer::Max, x.dtype(), unchanged);
+  const Value largest = pool_elements(x, window, Reducer::Max, x.dtype(), unchanged);
   c.set(0, largest);
   if (!c.node.has_output(1)) return;
   // Both sides are rounded, since only one of them may have been through memory.
@@ -79,7 +112,7 @@ Expr tap_count(const Window& w, const Index& position, bool with_padding) {
 
 Value average_pool(Lowering& c) {
   const Window window = pool_window(c);
-  const Value sum = pool(c.input(0), window, Reducer::Sum, DType::F32, unchanged);
+  const Value sum = pool_elements(c.input(0), window, Reducer::Sum, DType::F32, unchanged);
   const bool with_padding = c.node.flag("count_include_pad");
   return c.graph.map(c.output_type(), sum.shape(), [&](const Index& i) {
     return sum.at(i) / max(tap_count(window, part(i, 2), with_padding), 1.0F);
@@ -89,8 +122,9 @@ Value average_pool(Lowering& c) {
 Value lp_pool(Lowering& c) {
   const auto p = static_cast<double>(c.node.integer("p", 2));
   require(p > 0, "p must be positive");
-  const Value sum = pool(c.input(0), pool_window(c), Reducer::Sum, DType::F32,
-                         [&](const Expr& v, const Index&, const Index&) { return pow(abs(v), p); });
+  const Value sum =
+      pool_elements(c.input(0), pool_window(c), Reducer::Sum, DType::F32,
+                    [&](const Expr& v, const Index&, const Index&) { return pow(abs(v), p); });
   return elementwise(c.output_type(), {sum},
                      [&](const auto& v) { return p == 2 ? sqrt(v[0]) : pow(v[0], 1 / p); });
 }
