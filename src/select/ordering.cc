@@ -126,7 +126,9 @@ Value select_sort(Value node, Selector& s) {
   const int64_t longest = longest_row(keys.dim(1));
   const int64_t chunk = chunk_for(longest, count);
   // It takes more dispatches, which pays once the tiles would not all be sorted at the same time.
-  const bool many_tiles = keys.dim(0).typical() * longest > s.target.compute_units * kMaxSortTile;
+  // Rows that are only a batch may be many too, and then the gain is far greater than the loss.
+  const bool many_tiles = (!keys.dim(0).is_constant() && keys.dim(1).is_constant()) ||
+                          keys.dim(0).typical() * longest > s.target.compute_units * kMaxSortTile;
   return chunk > 0 && s.flag("sort.chunks", many_tiles) ? sort_best_chunks(keys, count, chunk)
                                                         : sort_by_merging(keys, count, s);
 }

@@ -55,7 +55,7 @@ int64_t longest_exact_sum(Value product) {
 bool suits_exact_halves(Value product, const Target& target) {
   if (target.matrix_tile == 0 || !has_byte_terms(product)) return false;
   const ProductSizes sizes = sizes_of(*product.node());
-  return sizes.rows.typical() >= target.matrix_tile &&
+  return (sizes.rows.typical() >= target.matrix_tile || !sizes.rows.is_constant()) &&
          sizes.columns.typical() >= target.matrix_tile &&
          product.size() * ceil_div(sizes.depth, longest_exact_sum(product)) * sizeof(float) <=
              target.max_binding_bytes;
@@ -63,12 +63,12 @@ bool suits_exact_halves(Value product, const Target& target) {
 
 // A batch of shorter products of type `partial_type`, and their sum.
 Value in_pieces(Value product, const Dim& count, const Dim& share, DType partial_type,
-                const ProductTerms& terms) {
+                const ProductTerms& terms, Selector& s) {
   const ProductSizes sizes = sizes_of(*product.node());
-  const Value partial =
+  const Value partial = s.scratch(
       product.graph().apply(std::make_shared<Product>(terms), partial_type,
                             {sizes.batch * count, sizes.rows, sizes.columns},
-                            split_depth(product, sizes, compute_type(partial_type), count, share));
+                            split_depth(product, sizes, compute_type(partial_type), count, share)));
   return reduce(product.graph(), Reducer::Sum, product.dtype(), product.shape(), {count},
                 [&](const Index& i, const Index& r) {
                   return partial.at({i[0] * count + r[0], i[1], i[2]});
@@ -87,7 +87,7 @@ bool is_deep(Value product, const Target& target) {
              target.groups_to_fill(2);
 }
 
-Value in_exact_halves(Value product) {
+Value in_exact_halves(Value product, Selector& s) {
   const ProductSizes sizes = sizes_of(*product.node());
   const int64_t longest = longest_exact_sum(product);
   const Dim count = ceil_div(sizes.depth, longest);
@@ -95,7 +95,7 @@ Value in_exact_halves(Value product) {
                     : count.is(1)
                         ? sizes.depth
                         : ceil_div(sizes.depth, count * kDepthAlignment) * kDepthAlignment;
-  return in_pieces(product, count, share, DType::F32, {.half_operands = true});
+  return in_pieces(product, count, share, DType::F32, {.half_operands = true}, s);
 }
 
 // The sum of the splits fuses into whatever reads it, unless it is one of several variants.
@@ -209,26 +209,29 @@ Value select_product(Value node, Selector& s) {
       s.graph.replace(part, original);
     return Value(node->unfused);
   }
-  if (form == "exact halves") return in_exact_halves(node);
   if (form == "pieces") {
     return in_pieces(node, ceil_div(sizes.depth, kPieceDepth), kPieceDepth, DType::F32,
-                     as<Product>(*node.node())->terms);
+                     as<Product>(*node.node())->terms, s);
   }
   if (form == "reduction") return as_reduction(node);
   if (form == "thin") return as_thin(node, s);
   const int64_t fewest_rows = as<Product>(*node.node())->terms.fewest_rows;
+  const bool batch_only = !sizes.rows.is_constant() && sizes.rows.typical() <= kMaxVectorCount &&
+                          fewest_rows <= kMaxVectorCount && !direct_for_few;
+  const Dim few = batch_only ? at_least(kMaxVectorCount, sizes.rows) : 0;
+  const auto unless_few = [&](std::function<Value()> many) {
+    return s.either(node,
+                    {{few, [&] { return thin_for_few ? as_thin(node, s) : as_reduction(node); }},
+                     {1 - few, std::move(many)}});
+  };
+  if (form == "exact halves") return unless_few([&] { return in_exact_halves(node, s); });
   const std::vector<TileChoice> tiles =
       choose_tiles(sizes, kind_of_terms(node, s.target), fewest_rows, s);
   for (const TileForm open : {TileForm::Direct, TileForm::Thirds}) {
     if (std::ranges::any_of(tiles, [&](const TileChoice& c) { return c.tiling.form == open; }))
       node = arranged(node, open == TileForm::Direct ? DType::F16 : DType::F32);
   }
-  const bool batch_only = !sizes.rows.is_constant() && sizes.rows.typical() <= kMaxVectorCount &&
-                          fewest_rows <= kMaxVectorCount && !direct_for_few;
-  const Dim few = batch_only ? at_least(kMaxVectorCount, sizes.rows) : 0;
-  return s.either(node,
-                  {{few, [&] { return thin_for_few ? as_thin(node, s) : as_reduction(node); }},
-                   {1 - few, [&] { return in_tiles(node, tiles, s); }}});
+  return unless_few([&] { return in_tiles(node, tiles, s); });
 }
 
 }  // namespace fuselage

@@ -102,6 +102,21 @@ def test_a_few_rows_of_bytes_take_the_thin_kernel(rows, columns, device):
     assert "thin" in kernels_of(session)
 
 
+@pytest.mark.parametrize("options", [{}, {"imitateBackend": "NVIDIA"}])
+def test_an_open_count_of_rows_of_bytes_takes_matrix_units_once_they_are_many(options):
+    draw = np.random.default_rng(0).integers
+    b = draw(-128, 128, (1101, 136), np.int8)
+    example = {"a": np.zeros((1, 1101), np.uint8)}
+    model = make_model(node("MatMulInteger", "a,b"), example, {"b": b}, shapes={"a": ["n", 1101]})
+    session = Session(model, profile="1", **options)
+    for rows in (4, 5, 1, 70):
+        a = draw(0, 256, (rows, 1101), np.uint8)
+        assert_close(session.run({"a": a})[0], a.astype(np.int32) @ b.astype(np.int32))
+        assert ("thin" in kernels_of(session)) == (rows <= 4)
+    assert session.counters()["matrix_dispatches"] > 0
+    assert session.counters()["plans_built"] == 1
+
+
 @pytest.mark.parametrize("width", [40, 43])
 def test_a_blur_of_three_channels(width):
     layer = node("Conv", "x,w", group=3, pads=[3, 10, 3, 10])
