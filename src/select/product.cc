@@ -192,10 +192,12 @@ Value select_product(Value node, Selector& s) {
   const bool thin_for_few = preferred == "thin";
   const bool direct_for_few = thin_for_few && suits_direct_tiles(node, s.target);
   if (bit_width(node.dtype()) < 64) {
-    // Rows that are only a batch are often few, but need not be.
-    offer("tiles",
-          (sizes.rows.typical() > kMaxVectorCount || !sizes.rows.is_constant() || direct_for_few) &&
-              sizes.columns.typical() > kMaxVectorCount && sizes.depth.typical() > kMaxVectorCount);
+    // An open size that is expected to be small, as a batch or a strided length is, need not be.
+    const auto may_be_many = [](const Dim& size) {
+      return !size.is_constant() || size > kMaxVectorCount;
+    };
+    offer("tiles", (may_be_many(sizes.rows) || direct_for_few) && may_be_many(sizes.columns) &&
+                       may_be_many(sizes.depth));
   }
   if (is_deep(node, s.target)) offer("pieces", preferred == "tiles");
   if (suits_exact_halves(node, s.target)) offer("exact halves", true);

@@ -117,6 +117,20 @@ def test_an_open_count_of_rows_of_bytes_takes_matrix_units_once_they_are_many(op
     assert session.counters()["plans_built"] == 1
 
 
+def test_frames_that_a_long_stride_left_may_be_many():
+    nodes = [
+        node("Conv", "x,w", "frames", strides=[320]),
+        node("Transpose", "frames", "rows", perm=[0, 2, 1]),
+        node("MatMul", "rows,frames"),
+    ]
+    weights, shapes = {"w": random(16, 1, 100) / 10}, {"x": [1, 1, "samples"]}
+    model = make_model(nodes, {"x": random(1)}, weights, shapes=shapes)
+    session = Session(model, profile="1")
+    for samples in (100, 16000):
+        assert_matches_cpu(session, model, {"x": random(1, 1, samples)})
+    assert kernels_of(session).count("matmul") == 2
+
+
 @pytest.mark.parametrize("width", [40, 43])
 def test_a_blur_of_three_channels(width):
     layer = node("Conv", "x,w", group=3, pads=[3, 10, 3, 10])
