@@ -11,8 +11,39 @@ namespace {
 constexpr int64_t kTypicalBatch = 2;
 constexpr int64_t kTypicalLength = 192;
 constexpr int64_t kTypicalFloat = std::bit_cast<int32_t>(2.0F);
+// A signal is expected to be long enough to leave so many frames after its strides.
+constexpr int64_t kTypicalFrames = 96;
+constexpr int64_t kLongestStride = 512;
 // Larger ones could overflow as definitions are put into each other.
 constexpr int64_t kLargestFactor = int64_t{1} << 20;
+
+int64_t stride_of(const Node& node) {
+  if (node.op == "STFT") return kLongestStride / 4;
+  const auto found = node.attributes.find("strides");
+  if (found == node.attributes.end() || node.op == "ConvTranspose") return 1;
+  const auto* strides = std::get_if<std::vector<int64_t>>(&found->second);
+  return strides != nullptr && strides->size() == 1
+             ? std::clamp<int64_t>(strides->front(), 1, kLongestStride)
+             : 1;
+}
+
+// The most by which a chain of windows over one axis shortens `value`.
+int64_t total_stride(const Model& model, int value) {
+  std::vector<int64_t> strides(model.values.size());
+  strides[value] = 1;
+  for (const Node& node : model.nodes) {
+    if (!node.has_input(0) || node.op == "Shape") continue;
+    int64_t before = 0;
+    for (const Port& port : node.inputs) {
+      if (port.value >= 0) before = std::max(before, strides[port.value]);
+    }
+    for (const Port& port : node.outputs) {
+      if (port.value >= 0 && port.value != value)
+        strides[port.value] = std::min(before * stride_of(node), kLongestStride);
+    }
+  }
+  return std::ranges::max(strides);
+}
 
 bool add_scaled(Definition& sum, const Number& number, int64_t factor,
                 const Definitions& definitions) {
@@ -63,7 +94,11 @@ const std::vector<Dim>& Symbols::probe(int value, bool contents) {
     const DeclaredDim* dim = declared({value, false, index});
     if (dim != nullptr && dim->size == number) return env.pinned_symbol(number);
     const bool is_batch = index == 0 && tensors_.shape(value).size() > 1;
-    return env.symbol(number, 1, is_batch ? kTypicalBatch : kTypicalLength);
+    if (is_batch) return env.symbol(number, 1, kTypicalBatch);
+    const bool may_be_signal =
+        is_float(tensors_.dtype(value)) && index + 1 == tensors_.shape(value).size() && index < 3;
+    const int64_t stride = may_be_signal ? total_stride(model_, value) : 1;
+    return env.symbol(number, 1, std::max(kTypicalLength, kTypicalFrames * stride));
   });
 }
 

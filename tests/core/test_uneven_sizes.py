@@ -117,18 +117,33 @@ def test_an_open_count_of_rows_of_bytes_takes_matrix_units_once_they_are_many(op
     assert session.counters()["plans_built"] == 1
 
 
-def test_frames_that_a_long_stride_left_may_be_many():
+def test_a_signal_is_planned_for_the_frames_that_its_strides_leave():
+    """An activation that a large product would compute again and again is stored instead."""
     nodes = [
-        node("Conv", "x,w", "frames", strides=[320]),
-        node("Transpose", "frames", "rows", perm=[0, 2, 1]),
-        node("MatMul", "rows,frames"),
+        node("Conv", "x,w", "c", strides=[320]),
+        node("Erf", "c", "e"),
+        node("Mul", "c,e", "m", name="gate"),
     ]
-    weights, shapes = {"w": random(16, 1, 100) / 10}, {"x": [1, 1, "samples"]}
-    model = make_model(nodes, {"x": random(1)}, weights, shapes=shapes)
+    nodes += [
+        node("Transpose", "m", "rows", perm=[0, 2, 1]),
+        node("MatMul", "rows,wide", name="product"),
+    ]
+    weights = {"w": random(512, 1, 10), "wide": random(512, 2048) / 20}
+    model = make_model(nodes, {"x": random(1)}, weights, shapes={"x": ["batch", 1, "samples"]})
+    session = Session(model, **LARGE_GPU)
+    assert_matches_cpu(session, model, {"x": random(1, 1, 6000)})
+    *_, product = (step for step in session.report()["profile"] if "matmul" in step["kernel"])
+    assert "product" in product["nodes"]
+    assert "gate" not in product["nodes"]
+
+
+def test_columns_that_are_a_batch_may_be_many():
+    nodes = [node("Transpose", "x", "columns"), node("MatMul", "x,columns")]
+    model = make_model(nodes, {"x": random(1)}, shapes={"x": ["batch", 24]})
     session = Session(model, profile="1")
-    for samples in (100, 16000):
-        assert_matches_cpu(session, model, {"x": random(1, 1, samples)})
-    assert kernels_of(session).count("matmul") == 2
+    for batch in (1, 3, 70):
+        assert_matches_cpu(session, model, {"x": random(batch, 24)})
+    assert "matmul" in kernels_of(session)
 
 
 @pytest.mark.parametrize("width", [40, 43])
