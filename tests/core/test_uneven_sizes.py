@@ -121,14 +121,13 @@ def test_a_signal_is_planned_for_the_frames_that_its_strides_leave():
     """An activation that a large product would compute again and again is stored instead."""
     nodes = [
         node("Conv", "x,w", "c", strides=[320]),
-        node("Erf", "c", "e"),
-        node("Mul", "c,e", "m", name="gate"),
-    ]
-    nodes += [
+        node("InstanceNormalization", "c,gain,gain", "n"),
+        node("Erf", "n", "e"),
+        node("Mul", "n,e", "m", name="gate"),
         node("Transpose", "m", "rows", perm=[0, 2, 1]),
         node("MatMul", "rows,wide", name="product"),
     ]
-    weights = {"w": random(512, 1, 10), "wide": random(512, 2048) / 20}
+    weights = {"w": random(512, 1, 10), "gain": random(512), "wide": random(512, 2048) / 20}
     model = make_model(nodes, {"x": random(1)}, weights, shapes={"x": ["batch", 1, "samples"]})
     session = Session(model, **LARGE_GPU)
     assert_matches_cpu(session, model, {"x": random(1, 1, 6000)})
