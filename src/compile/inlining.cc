@@ -100,8 +100,15 @@ class Inliner {
       const auto copies = std::ranges::count(facts.uses, use.root, &Use::root);
       return root.maps < kMaxMapsPerKernel &&
              root.inlined_size + facts.size * copies <= kMaxExpressionSize &&
-             budget_.allows(bound_after_inlining(node, use.root), *use.root);
+             (budget_.allows(bound_after_inlining(node, use.root), *use.root) || is_alias(node));
     });
+  }
+
+  // Storing such a view would spare its reader no binding.
+  bool is_alias(const Node& node) const {
+    const std::vector<Expr>& loads = facts_[node.id].loads;
+    return loads.size() == 1 && facts_[node.id].cost == 0 &&
+           page_count(*loads[0]->node, target_) <= page_count(node, target_);
   }
 
   bool keeps_code_short(const Node& node) const {

@@ -130,22 +130,30 @@ Value in_blocks_or_splits(DType dtype, const Attention& a, const std::vector<Blo
                           Selector& s) {
   const auto whole = [&] { return in_blocks(dtype, a, candidates, Totals::Applied, s); };
   if (!a.queries.is_constant() || a.keys.typical() < kManyKeys) return whole();
-  const Dim groups = a.batch * ceil_div(a.queries, kLongestBlock);
-  const int64_t most = std::min<int64_t>({s.target.groups_to_fill(2) / groups.typical(),
-                                          a.keys.typical() / kFewestSplitKeys, kMostSplits});
+  const int64_t groups = ceil_div(a.queries, kLongestBlock).hint();  // for each of the batch
+  // The sums must not count against the device's limits at sizes that do not use them.
+  Attention bounded = a;
+  const int64_t largest_batch =
+      a.batch.is_constant() ? a.batch.hint() : s.target.groups_to_fill(1) / groups;
+  bounded.batch = least(a.batch, std::max<int64_t>(largest_batch, 1));
+  const Dim split_bytes = a.queries * block_result_width(a.value_depth, Totals::Stored) * 4 *
+                          std::max<int64_t>(largest_batch, 1);
+  const int64_t most = std::min<int64_t>({s.target.groups_to_fill(2) / groups / a.batch.typical(),
+                                          a.keys.typical() / kFewestSplitKeys, kMostSplits,
+                                          s.target.max_binding_bytes / split_bytes.hint()});
   const auto splits = static_cast<int>(
       s.number("attention.splits", {1, 4, 8, 16, 32}, most < 4 ? 1 : power_below(most).hint()));
   if (splits == 1) return whole();
   const auto in_splits = [&] {
-    const Attention parts = split_keys(a, splits, kLongestBlock);
+    const Attention parts = split_keys(bounded, splits, kLongestBlock);
     const Value sums = s.scratch(in_blocks(DType::F32, parts, candidates, Totals::Stored, s));
-    const Value by_query =
-        s.graph.map(DType::F32, {a.batch, a.queries * splits, sums.dim(2)}, [&](const Index& i) {
+    const Value by_query = s.graph.map(
+        DType::F32, {bounded.batch, a.queries * splits, sums.dim(2)}, [&](const Index& i) {
           return sums.at({i[0] * splits + i[1] % splits, i[1] / splits, i[2]});
         });
     return merge_splits(dtype, by_query, a, splits);
   };
-  const Dim idle = groups.is_constant() ? 1 : at_least(s.target.groups_to_fill(1), groups);
+  const Dim idle = at_least(largest_batch, a.batch);
   return s.either(dtype, {a.batch, a.queries, a.value_depth},
                   {{idle, in_splits}, {1 - idle, whole}});
 }

@@ -1,6 +1,7 @@
 // Selection for reductions, row transforms and scans.
 #include <algorithm>
 
+#include "graph/bindings.h"
 #include "graph/views.h"
 #include "kernels/reduce/reduce.h"
 #include "kernels/rows/rows.h"
@@ -132,6 +133,11 @@ Value scan_in_pieces(Value node, Selector& s) {
 }  // namespace
 
 Value select_reduction(Value node, Selector& s) {
+  // One of several passes, whose results in between may take more room than what they stand for.
+  if (node->unfused != nullptr &&
+      std::ranges::any_of(loads_of(*node.node()),
+                          [&](const Expr& load) { return page_count(*load->node, s.target) > 1; }))
+    return Value(node->unfused);
   const Shape window = part(node->operands[0].extents, node.rank());
   const Dim is_long = at_least(product(window), 4 * kPieceLength);
   // A few long reductions would leave the GPU idle.
@@ -146,7 +152,8 @@ Value select_reduction(Value node, Selector& s) {
 Value select_rows(Value node, Selector& s) {
   // A workgroup for each of a few rows would leave the GPU idle.
   const bool may_be_few = !node.dim(0).is_constant() || node.dim(0) < s.target.compute_units;
-  if (node.dim(1).typical() >= kLongRow && s.flag("rows.reductions", may_be_few))
+  if (node.dim(1).typical() >= kLongRow && page_count(*node.node(), s.target) == 1 &&
+      s.flag("rows.reductions", may_be_few))
     return rows_by_reductions(node, s);
   const Dim chunks = node.dim(1) / row_chunk(node.dim(1));
   // For rows of at most `longest` chunks.

@@ -145,6 +145,34 @@ def test_columns_that_are_a_batch_may_be_many():
     assert "matmul" in kernels_of(session)
 
 
+FEW_SMALL_BINDINGS = SMALL_DEVICES["minimal"] | {"maxStorageBufferBindingSize": "262144"}
+
+
+def test_split_keys_take_no_room_at_a_batch_that_does_not_split_them():
+    shapes = {"x": ["batch", 4, 64, 8], "k": ["batch", 1, 1024, 8]}
+    example = {"x": random(1), "k": random(1)}
+    model = make_model(node("Attention", "x,k,k"), example, opset=23, shapes=shapes)
+    session = Session(model, **FEW_SMALL_BINDINGS, assumeComputeUnits="20", profile="1")
+    for batch in (1, 4, 24):
+        assert_matches_cpu(session, model, {n: random(batch, *s[1:]) for n, s in shapes.items()})
+        assert ("split" in kernels_of(session)) == (batch <= 4)
+
+
+@pytest.mark.parametrize(
+    ("layer", "x"),
+    [
+        (node("Softmax", "x"), random(6, 40000)),
+        (
+            node("AveragePool", "x", kernel_shape=[9, 9], pads=[4] * 4),
+            random(1, 8, 200, 200, dtype=np.float16),
+        ),
+    ],
+    ids=["long rows", "wide pool"],
+)
+def test_a_form_with_more_tensors_gives_way_where_bindings_are_few(layer, x):
+    check(layer, {"x": x}, **FEW_SMALL_BINDINGS, **LARGE_GPU)
+
+
 @pytest.mark.parametrize("width", [40, 43])
 def test_a_blur_of_three_channels(width):
     layer = node("Conv", "x,w", group=3, pads=[3, 10, 3, 10])

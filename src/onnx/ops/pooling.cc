@@ -40,15 +40,17 @@ Expr unchanged(const Expr& element, const Index& /*output*/, const Index& /*sour
   return element;
 }
 
-// The window along one axis, over an image of shape `image`.
-Window along_axis(const Window& window, size_t axis, const Shape& image) {
+// The window along the axes from `first` up to `end`, over the image of `x`.
+Window along_axes(const Window& window, size_t first, size_t end, Value x) {
+  const Shape image = part(x.shape(), 2);
   const Shape ones(image.size(), 1);
   const Shape zeros(image.size(), 0);
-  Window one{image, ones, ones, ones, zeros, zeros, image};
+  Window cut{image, ones, ones, ones, zeros, zeros, image};
   for (Shape Window::* member : {&Window::kernel, &Window::strides, &Window::dilations,
-                                 &Window::pads_before, &Window::pads_after, &Window::output})
-    (one.*member)[axis] = (window.*member)[axis];
-  return one;
+                                 &Window::pads_before, &Window::pads_after, &Window::output}) {
+    for (size_t axis = first; axis < end; ++axis) (cut.*member)[axis] = (window.*member)[axis];
+  }
+  return cut;
 }
 
 // Whether windows overlap so much that a pass for each axis repays storing its results.
@@ -66,11 +68,21 @@ bool is_quicker_by_axes(const Window& window) {
 }
 
 // For a term that depends on the element alone.
-Value pool_elements(Value x, const Window& window, Reducer reducer, DType dtype, WindowTerm term) {
-  if (!is_quicker_by_axes(window)) return pool(x, window, reducer, dtype, term);
-  for (size_t axis = window.kernel.size(); axis-- > 0; term = unchanged)
-    x = pool(x, along_axis(window, axis, part(x.shape(), 2)), reducer, dtype, term);
-  return x;
+Value pool_elements(Value x, const Window& window, Reducer reducer, DType dtype,
+                    const WindowTerm& term) {
+  const size_t rank = window.kernel.size();
+  if (!is_quicker_by_axes(window) || x.empty() || product(window.output) == 0)
+    return pool(x, window, reducer, dtype, term);
+  const auto at_once = [&](size_t first) {
+    return pool(x, along_axes(window, first, rank, x), reducer, dtype, term);
+  };
+  Value result = at_once(rank - 1);
+  for (size_t axis = rank - 1; axis-- > 0;) {
+    result = x.graph().with_fallback(
+        pool(result, along_axes(window, axis, axis + 1, result), reducer, dtype, unchanged),
+        at_once(axis));
+  }
+  return result;
 }
 
 void max_pool(Lowering& c) {
