@@ -103,6 +103,11 @@ Executor::~Executor() = default;
 
 std::unique_ptr<PendingRun> Executor::run(LiveTensors live, const PlanFinder& find_plan,
                                           const OutputAllocator& allocate, bool timed) {
+  std::vector<Storage*> inputs;
+  for (const auto& [value, entry] : live.entries) {
+    if (entry.tensor.storage != nullptr) inputs.push_back(entry.tensor.storage);
+  }
+  Storage::clear_unwritten(*device_, inputs);
   auto pending = std::make_unique<SubmittedRun>(*this);
   try {
     for (Match match = find_plan(0, live);; match = find_plan(match.loaded->plan.end, live)) {

@@ -145,6 +145,24 @@ gpu::BufferPtr Storage::buffer_to_write() {
   return buffer_;
 }
 
+void Storage::clear_unwritten(gpu::Device& device, std::span<Storage* const> storages) {
+  std::vector<std::pair<Storage*, gpu::BufferPtr>> cleared;
+  std::vector<gpu::Command> clears;
+  for (Storage* storage : storages) {
+    const std::lock_guard lock(storage->mutex_);
+    if (!storage->is_unwritten() || &storage->device() != &device) continue;
+    cleared.emplace_back(storage, device.allocate(storage->size_, storage->allowance_.get()));
+    clears.push_back({.target = cleared.back().second.get(), .size = word_ceil(storage->size_)});
+  }
+  if (clears.empty()) return;
+  device.submit(clears);
+  // Only now may another thread see the buffers.
+  for (auto& [storage, buffer] : cleared) {
+    const std::lock_guard lock(storage->mutex_);
+    if (storage->is_unwritten()) storage->buffer_ = std::move(buffer);
+  }
+}
+
 // The functions below run under the lock.
 
 void Storage::upload() {
@@ -178,9 +196,9 @@ void Storage::write_buffer(size_t offset, std::span<const std::byte> bytes) {
 
 // onnxruntime-genai counts on a new tensor holding zeros, and buffers are recycled.
 void Storage::prepare_to_read() {
-  const bool unwritten = !buffer_ && host_.empty();
+  const bool unwritten = is_unwritten();
   upload();
-  if (!unwritten || size_ == 0) return;
+  if (!unwritten) return;
   const gpu::Command clear{.target = buffer_.get(), .size = word_ceil(size_)};
   device_->submit({&clear, 1});
 }

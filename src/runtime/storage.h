@@ -44,7 +44,11 @@ class Storage {
   // The same, for kernels that write it: the host copy is dropped.
   gpu::BufferPtr buffer_to_write();
 
+  // Gives their zeros to those that were never written, in one submission instead of one each.
+  static void clear_unwritten(gpu::Device& device, std::span<Storage* const> storages);
+
  private:
+  bool is_unwritten() const { return !buffer_ && host_.empty() && size_ > 0; }
   void upload();
   void unshare();
   void check_range(size_t offset, size_t bytes) const;

@@ -4,6 +4,8 @@ import numpy as np
 import onnxruntime as ort
 from runtime_support import create_session, in_child, ramp, register
 
+from harness import Session, make_model, node
+
 SET_FIRST = """g (float[N] x) => (float[N] y) <int64[1] at = {0}, float[1] two = {2}> {
     y = ScatterElements(x, at, two)
 }"""
@@ -36,3 +38,26 @@ def read_new_tensors():
 
 def test_new_tensors_hold_zeros_in_recycled_buffers():
     in_child(read_new_tensors)
+
+
+def clear_many_new_tensors():
+    names = [f"x{n}" for n in range(6)]
+    inputs = dict.fromkeys(names, ramp(5000))
+    session = Session(make_model(node("Sum", ",".join(names)), inputs), poisonBuffers="0")
+
+    def submissions(tensors):
+        binding = session.ort.io_binding()
+        for name, tensor in zip(names, tensors, strict=True):
+            binding.bind_ortvalue_input(name, tensor)
+        binding.bind_output("y")
+        session.ort.run_with_iobinding(binding)
+        np.testing.assert_array_equal(binding.copy_outputs_to_cpu()[0], 0)
+        return session.counters()["submissions"]
+
+    old, new = ([recycled(5000) for _ in names] for _ in range(2))
+    first, second, third = (submissions(tensors) for tensors in (old, old, new))
+    assert third - second == second - first + 1
+
+
+def test_a_run_clears_all_its_new_tensors_in_one_submission():
+    in_child(clear_many_new_tensors)
