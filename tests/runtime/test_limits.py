@@ -59,7 +59,8 @@ def creation_seconds(length):
 def long_chains():
     cap_memory()
     check(node("Neg", "x"), {"x": random(5)})
-    short, long = creation_seconds(5000), creation_seconds(50000)
+    # A shorter chain fits the processor's cache, which makes it look too quick.
+    short, long = creation_seconds(9000), creation_seconds(90000)
     print(f"{short:.2f} s, then {long:.2f} s", file=sys.stderr)
     # Quadratic growth would give 100.
     assert long < 20 * short
