@@ -45,8 +45,8 @@ std::vector<Operand> operands_of(const Attention& a) {
   };
   std::vector<Operand> operands = {
       matrix(a.queries, a.depth, a.query),
-      matrix(a.keys, a.depth, a.key),
-      matrix(a.keys, a.value_depth, a.value),
+      matrix(a.keys, ceil_div(a.depth, a.padded_to) * a.padded_to, a.key),
+      matrix(a.keys, ceil_div(a.value_depth, a.padded_to) * a.padded_to, a.value),
       scores(a.score),
       Operand({a.batch, a.queries}, [&](const Index& i) { return range(i).first; }),
       Operand({a.batch, a.queries}, [&](const Index& i) { return range(i).end; }),

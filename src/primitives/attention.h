@@ -35,6 +35,8 @@ struct Attention {
   // clear.
   MatrixElement survey;
   std::function<Expr(const Expr& product, const Index& at)> clear_score;
+  // Only for speed: keys and values go on with zeros up to a multiple of this, so need no mask.
+  int padded_to = 1;
 };
 
 // In the scores, Arg 0 is the product. The last two are optional.

@@ -132,12 +132,12 @@ Value in_blocks_or_splits(DType dtype, const Attention& a, const std::vector<Blo
   if (!a.queries.is_constant() || a.keys.typical() < kManyKeys) return whole();
   const int64_t groups = ceil_div(a.queries, kLongestBlock).hint();  // for each of the batch
   // The sums must not count against the device's limits at sizes that do not use them.
+  const int64_t largest_batch = std::max<int64_t>(
+      a.batch.is_constant() ? a.batch.hint() : s.target.groups_to_fill(1) / groups, 1);
   Attention bounded = a;
-  const int64_t largest_batch =
-      a.batch.is_constant() ? a.batch.hint() : s.target.groups_to_fill(1) / groups;
-  bounded.batch = least(a.batch, std::max<int64_t>(largest_batch, 1));
-  const Dim split_bytes = a.queries * block_result_width(a.value_depth, Totals::Stored) * 4 *
-                          std::max<int64_t>(largest_batch, 1);
+  bounded.batch = least(a.batch, largest_batch);
+  const Dim split_bytes =
+      largest_batch * a.queries * block_result_width(a.value_depth, Totals::Stored) * 4;
   const int64_t most = std::min<int64_t>({s.target.groups_to_fill(2) / groups / a.batch.typical(),
                                           a.keys.typical() / kFewestSplitKeys, kMostSplits,
                                           s.target.max_binding_bytes / split_bytes.hint()});
@@ -170,8 +170,9 @@ bool repays_padding(DType dtype, const Attention& a) {
 }
 
 Attention with_padded_heads(Value node, Attention a) {
+  a.padded_to = vector_width(node.dtype());
   const auto padded = [&](const MatrixElement& element, const Dim& depth) -> MatrixElement {
-    const Shape shape = {a.batch, a.keys, round_up(depth, vector_width(node.dtype()))};
+    const Shape shape = {a.batch, a.keys, round_up(depth, a.padded_to)};
     const Value copy = node.graph().map(
         node.dtype(), shape,
         [&](const Index& i) { return masked(element(i[0], i[1], i[2]), i[2] < depth); },

@@ -52,6 +52,18 @@ def test_few_queries_share_out_many_keys(dtype, spelling, options):
     assert "split" in kernels_of(session)
 
 
+@pytest.mark.parametrize(
+    ("keys", "options"), [(70, {}), (70, {"imitateBackend": "NVIDIA"}), (1030, LARGE_GPU)]
+)
+def test_heads_of_odd_sizes_are_padded_to_vectors(keys, options):
+    sizes = {"q": (260, 13), "k": (keys, 13), "v": (keys, 9)}
+    inputs = {name: random(1, 1, *size, dtype=np.float16) for name, size in sizes.items()}
+    q, k, v = (array.astype(np.float64) for array in inputs.values())
+    weights = np.exp(q @ k.swapaxes(2, 3) / 13**0.5)
+    session = Session(make_model(node("Attention", "q,k,v"), inputs, opset=23), **options)
+    assert_close(session.run(inputs)[0], weights / weights.sum(3, keepdims=True) @ v)
+
+
 def test_a_batch_that_fills_the_gpu_keeps_its_keys_together():
     model, inputs = attention_over_many_keys(np.float32, "bias")
     session = Session(model, **LARGE_GPU)

@@ -40,6 +40,7 @@ class FusedAttention : public Kernel {
     write_ranges(kernel, query_blocks);
     kernel.function("sink", {{shape[0]}}, Type::F32, 1,
                     [&](const Index& p, int) { return kernel.read(kSink, {p[0]}); });
+    const Dim sums = shape[2] - (totals_ == Totals::Stored ? 4 : 0);
     const int stored = blocks_.open_fragments ? 4 : width();
     const Signature result{{shape[0], query_blocks * blocks_.queries, blocks_.value_depth / stored},
                            Type::F32,
@@ -47,12 +48,12 @@ class FusedAttention : public Kernel {
     kernel.store("store", result, stored, [&](const Index& p, int lane) {
       const Expr column = p[2] * stored + lane;
       return Element{flatten(Index{p[0], p[1], column}, shape), result.value(lane),
-                     (p[1] < shape[1]) & (column < kernel.operand(kValue).extents[2])};
+                     (p[1] < shape[1]) & (column < sums)};
     });
     if (totals_ == Totals::Stored) {
       const Signature pair{{shape[0], query_blocks * blocks_.queries}, Type::F32, 2};
       kernel.store("store_totals", pair, 4, [&](const Index& p, int lane) {
-        return Element{flatten(Index{p[0], p[1], shape[2] - 4 + lane}, shape), pair.value(lane % 2),
+        return Element{flatten(Index{p[0], p[1], sums + lane}, shape), pair.value(lane % 2),
                        p[1] < shape[1]};
       });
     }
