@@ -105,6 +105,10 @@ class Session:
     def report(self):
         return json.loads(self._report.read_text())
 
+    def kernels(self):
+        """Those of the latest run, in a session with `profile`."""
+        return [dispatch["kernel"] for dispatch in self.report()["profile"]]
+
     def counters(self):
         report = self.report()
         return {**report["device"], **report["session"]}

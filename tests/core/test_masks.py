@@ -16,10 +16,6 @@ def attention(*masking):
     return [*scores, *masking, node("Softmax", "masked", "p"), node("MatMul", "p,v")]
 
 
-def kernels_of(session):
-    return [dispatch["kernel"] for dispatch in session.report()["profile"]]
-
-
 def test_any_mask_that_comes_as_data():
     inputs = HEADS | {"mask": random(TOKENS, TOKENS)}
     model = make_model(attention(node("Add", "s,mask", "masked")), inputs)
@@ -37,7 +33,7 @@ def test_any_mask_that_comes_as_data():
         for hidden, bias in [(-np.inf, 0), (LOWEST, 0), (-np.inf, inputs["mask"]), (-30, 0)]:
             mask = np.where(shown, bias, hidden).astype(np.float32)
             assert_matches_cpu(session, model, HEADS | {"mask": mask})
-    survey, attending = kernels_of(session)
+    survey, attending = session.kernels()
     assert "survey" in survey
     assert attending.startswith("attention")
 
@@ -61,7 +57,7 @@ def test_a_causal_mask_hides_values_unread(spelling):
     model = make_model(attention(*masking), HEADS, weights)
     session = Session(model, profile="1", optimize=False)
     assert_matches_cpu(session, model, HEADS)
-    assert len(kernels_of(session)) == 1
+    assert len(session.kernels()) == 1
     values = HEADS["v"].copy()
     values[:, :, -1] = np.nan
     (y,) = session.run(HEADS | {"v": values})

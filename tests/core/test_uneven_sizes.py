@@ -19,7 +19,7 @@ LARGE_GPU = {"assumeComputeUnits": "132", "profile": "1"}
 
 
 def kernels_of(session):
-    return " ".join(dispatch["kernel"] for dispatch in session.report()["profile"])
+    return " ".join(session.kernels())
 
 
 def attention_over_many_keys(dtype, spelling, batch=1):

@@ -27,10 +27,6 @@ def parameters(op, hidden, directions=1):
     }
 
 
-def kernels_of(session):
-    return [dispatch["kernel"] for dispatch in session.report()["profile"]]
-
-
 @pytest.mark.parametrize("hidden", [5, 261])
 @pytest.mark.parametrize(
     ("op", "attributes"),
@@ -56,7 +52,7 @@ def test_a_wide_layer_takes_any_length_and_batch_in_one_plan(profile):
     for steps, batch in [(5, 3), (2, 1), (40, 17)]:
         assert_matches_cpu(session, model, {"x": random(steps, batch, FEATURES)})
     if profile == "1":
-        assert any(" in " in kernel for kernel in kernels_of(session))  # Turns, or a relay.
+        assert any(" in " in kernel for kernel in session.kernels())  # Turns, or a relay.
     assert session.counters()["plans_built"] == 1
 
 
@@ -79,7 +75,7 @@ def test_a_relay_carries_ragged_sequences_over_several_legs(op, hidden, options)
     for steps, batch in [(513, 1), (1, 1), (256, 2), (9, 19)]:
         lengths = np.int32(steps - np.arange(batch) * 5 % (steps + 1))
         assert_matches_cpu(session, model, {"x": random(steps, batch, FEATURES), "n": lengths})
-    assert any("relay" in kernel for kernel in kernels_of(session)) or not options
+    assert any("relay" in kernel for kernel in session.kernels()) or not options
     assert session.counters()["plans_built"] == 1
 
 
@@ -88,7 +84,7 @@ def test_a_wide_layer_is_a_relay_that_gives_the_same_bits_whoever_gave_up():
     model = make_model(node("LSTM", "x,w,r,b", hidden_size=140), inputs, parameters("LSTM", 140))
     session = Session(model, profile="1", **RELAY)
     (first,) = session.run(inputs)
-    assert any("relay" in kernel for kernel in kernels_of(session))
+    assert any("relay" in kernel for kernel in session.kernels())
     assert_matches_cpu(session, model, inputs)
     for _ in range(5):
         np.testing.assert_array_equal(session.run(inputs)[0], first)
